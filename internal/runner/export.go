@@ -6,7 +6,6 @@ import (
 	"crypto/x509"
 	"log"
 	"sync"
-	"time"
 
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/source"
@@ -66,11 +65,9 @@ func (e *export) exportImage(ctx context.Context, exporter *transfer.Exporter, i
 		}
 		return exporter.ExportAs(ctx, ref, as, logins)
 	})
-	if until, paused := source.PausedUntil(cmp.Or(err, exported.SourceError, exported.AttachmentError)); paused {
-		e.mutex.Lock()
-		defer e.mutex.Unlock()
-		e.pause = &work.Pause{Host: ref.Host, Seconds: int(time.Until(until).Seconds()) + 1}
-	}
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	e.pause = cmp.Or(pauseFor(ref, cmp.Or(err, exported.SourceError, exported.AttachmentError)), e.pause)
 	return exported, err
 }
 

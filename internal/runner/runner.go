@@ -7,8 +7,11 @@ import (
 	"log"
 	"slices"
 
+	"github.com/opencontainers/go-digest"
+
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/httpx"
+	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
@@ -17,15 +20,14 @@ import (
 
 // Reasons for which a Job refuses what it was given.
 const (
-	InvalidOrder     fault.Reason = "InvalidOrder"
-	InvalidTrustedCA fault.Reason = "InvalidTrustedCA"
-	InvalidReference fault.Reason = "InvalidReference"
-
-	storeChanged fault.Reason = work.StoreChanged
+	invalidOrder     fault.Reason = "InvalidOrder"
+	invalidTrustedCA fault.Reason = "InvalidTrustedCA"
+	invalidReference fault.Reason = "InvalidReference"
+	storeChanged     fault.Reason = work.StoreChanged
 )
 
 // finalReasons are about the image itself, and do not pass with time.
-var finalReasons = []fault.Reason{InvalidReference, source.NodeLocal, httpx.ForbiddenAddress, manifest.Unsupported, manifest.TooLarge}
+var finalReasons = []fault.Reason{invalidReference, source.NodeLocal, httpx.ForbiddenAddress, manifest.Unsupported, manifest.TooLarge}
 
 // Run answers an encoded order. If ctx ends early, the report has what was finished by then.
 func Run(ctx context.Context, encodedOrder []byte, logger *log.Logger) work.Report {
@@ -40,11 +42,11 @@ func Run(ctx context.Context, encodedOrder []byte, logger *log.Logger) work.Repo
 func run(ctx context.Context, encodedOrder []byte, logger *log.Logger) (work.Report, error) {
 	order, err := work.DecodeOrder(encodedOrder)
 	if err != nil {
-		return work.Report{}, InvalidOrder.Errorf("%w", err)
+		return work.Report{}, invalidOrder.Errorf("%w", err)
 	}
 	roots, err := httpx.Roots(order.TrustedCA)
 	if err != nil {
-		return work.Report{}, InvalidTrustedCA.Errorf("%w", err)
+		return work.Report{}, invalidTrustedCA.Errorf("%w", err)
 	}
 	backend, err := newBackend(order.Store, roots)
 	if err != nil {
@@ -68,7 +70,7 @@ func run(ctx context.Context, encodedOrder []byte, logger *log.Logger) (work.Rep
 	case work.CheckContent:
 		return (&verify{order: order, backend: backend, logger: logger}).run(ctx, store.Content)
 	}
-	return work.Report{}, InvalidOrder.Errorf("unknown task %q: the manager and its Jobs must run the same image", order.Task)
+	return work.Report{}, invalidOrder.Errorf("unknown task %q: the manager and its Jobs must run the same image", order.Task)
 }
 
 func newBackend(location work.Store, roots *x509.CertPool) (store.Backend, error) {
@@ -78,7 +80,7 @@ func newBackend(location work.Store, roots *x509.CertPool) (store.Backend, error
 	case location.Directory != "":
 		return store.NewDirectory(location.Directory), nil
 	}
-	return nil, InvalidOrder.Errorf("the order names no store")
+	return nil, invalidOrder.Errorf("the order names no store")
 }
 
 func probe(ctx context.Context, backend store.Backend) (work.Report, error) {
@@ -104,4 +106,17 @@ func openKnown(ctx context.Context, backend store.Backend, id string) (*store.St
 func publish(err error) *work.Fault {
 	reason := fault.ReasonOf(err)
 	return &work.Fault{Reason: string(reason), Message: err.Error(), Final: slices.Contains(finalReasons, reason)}
+}
+
+// parseImage returns an empty digest if the order gives none.
+func parseImage(image work.Image) (imageref.Ref, digest.Digest, error) {
+	ref, err := imageref.Parse(image.Reference)
+	d := digest.Digest(image.Digest)
+	if err == nil && d != "" {
+		err = d.Validate()
+	}
+	if err != nil {
+		return imageref.Ref{}, "", invalidReference.Errorf("%w", err)
+	}
+	return ref, d, nil
 }

@@ -6,7 +6,6 @@ import (
 	"io"
 	"log"
 	"runtime"
-	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -31,7 +30,7 @@ type snapshotJob struct {
 func runSnapshot(ctx context.Context, order work.Order, backend store.Backend, logger *log.Logger) (report work.Report, err error) {
 	wanted := order.Snapshot
 	if wanted == nil || wanted.Holder == "" {
-		return work.Report{}, InvalidOrder.Errorf("the order names no snapshot")
+		return work.Report{}, invalidOrder.Errorf("the order names no snapshot")
 	}
 	s, err := openKnown(ctx, backend, order.StoreID)
 	if err != nil {
@@ -61,11 +60,7 @@ func (j snapshotJob) drop(ctx context.Context) error {
 	if err := j.store.RemoveSnapshot(ctx, j.snapshot); err != nil {
 		return err
 	}
-	holds, err := j.store.Holds(ctx)
-	if err != nil && !store.Lacks(err) {
-		return err
-	}
-	return j.store.Release(ctx, slices.DeleteFunc(holds, func(hold store.Hold) bool { return hold.Holder != j.snapshot.Holder })...)
+	return j.store.ReleaseHolder(ctx, j.snapshot.Holder)
 }
 
 // write goes on past an image that the store lacks. Any other failure may pass, and so fails the whole part.
@@ -109,7 +104,7 @@ func (j snapshotJob) putPart(ctx context.Context, part []store.SnapshotImage) er
 func (j snapshotJob) add(ctx context.Context, image work.Image) (store.SnapshotImage, error) {
 	ref, d, err := parseImage(image)
 	if err != nil || d == "" {
-		return store.SnapshotImage{}, InvalidOrder.Errorf("the order has %q without a valid reference and digest", image.Reference)
+		return store.SnapshotImage{}, invalidOrder.Errorf("the order has %q without a valid reference and digest", image.Reference)
 	}
 	added := store.SnapshotImage{Reference: ref, Digest: d, Namespaces: image.Namespaces}
 	held, err := j.hold(ctx, ref.At(d)) // by digest, so that no tag moves

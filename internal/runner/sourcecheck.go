@@ -2,11 +2,11 @@ package runner
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/x509"
 	"log"
 	"sync"
-	"time"
 
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/source"
@@ -37,9 +37,7 @@ func checkSources(ctx context.Context, order work.Order, backend store.Backend, 
 		mutex.Lock()
 		defer mutex.Unlock()
 		verdicts[index] = byte(sourceVerdict(err))
-		if until, paused := source.PausedUntil(err); paused {
-			report.Pause = &work.Pause{Host: ref.Host, Seconds: int(time.Until(until).Seconds()) + 1}
-		}
+		report.Pause = cmp.Or(pauseFor(ref, err), report.Pause)
 		if err != nil {
 			logger.Printf("%q: %v", image.Reference, err)
 			report.Answers = append(report.Answers, work.Answer{Index: index, Fault: publish(err)})
@@ -57,7 +55,7 @@ func sourceVerdict(err error) work.Verdict {
 		return work.SourceLacks
 	case reason == source.Unauthorized:
 		return work.SourceRefuses
-	case reason == source.RateLimited, reason == source.NodeLocal, reason == InvalidReference:
+	case reason == source.RateLimited, reason == source.NodeLocal, reason == invalidReference:
 		return work.NotReached
 	}
 	return work.SourceSilent

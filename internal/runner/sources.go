@@ -61,3 +61,12 @@ func withLogins[T any](ctx context.Context, registries work.Registries, ref imag
 	}
 	return result, err
 }
+
+// pauseFor returns nil unless the error says that the image's registry wants a rest.
+func pauseFor(ref imageref.Ref, err error) *work.Pause {
+	until, paused := source.PausedUntil(err)
+	if !paused {
+		return nil
+	}
+	return &work.Pause{Host: ref.Host, Seconds: int(time.Until(until).Seconds()) + 1}
+}

@@ -7,9 +7,6 @@ import (
 	"log"
 	"sync"
 
-	"github.com/opencontainers/go-digest"
-
-	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/internal/work"
@@ -51,7 +48,7 @@ func (v *verify) run(ctx context.Context, depth store.Depth) (work.Report, error
 func (v *verify) judge(ctx context.Context, s *store.Store, verifier *store.Verifier, image work.Image) (work.Verdict, error) {
 	ref, d, err := parseImage(image)
 	if err == nil && d == "" {
-		err = InvalidOrder.Errorf("the order gives no digest")
+		err = invalidOrder.Errorf("the order gives no digest")
 	}
 	if err != nil {
 		return work.Unreadable, err
@@ -82,17 +79,4 @@ func (v *verify) answer(index int, verdict work.Verdict, err error) {
 		v.logger.Printf("%q: %v", v.order.Images[index].Reference, err)
 		v.answers = append(v.answers, work.Answer{Index: index, Fault: publish(err)})
 	}
-}
-
-// parseImage returns an empty digest if the order gives none.
-func parseImage(image work.Image) (imageref.Ref, digest.Digest, error) {
-	ref, err := imageref.Parse(image.Reference)
-	d := digest.Digest(image.Digest)
-	if err == nil && d != "" {
-		err = d.Validate()
-	}
-	if err != nil {
-		return imageref.Ref{}, "", InvalidReference.Errorf("%w", err)
-	}
-	return ref, d, nil
 }

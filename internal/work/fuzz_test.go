@@ -45,7 +45,7 @@ func FuzzReport(f *testing.F) {
 		report.Answers = append([]work.Answer{{Index: 7, Fault: &work.Fault{Reason: "Failed", Message: message}}}, report.Answers...)
 		encoded, err := report.Encode()
 		require.NoError(t, err)
-		require.LessOrEqual(t, len(encoded), work.MaxReportBytes)
+		require.LessOrEqual(t, len(encoded), kubeletLimit)
 		again, err := work.DecodeReport(encoded)
 		require.NoError(t, err)
 		require.NotEmpty(t, again.Answers)

@@ -20,24 +20,6 @@ const (
 // MaxOrderBytes keeps an order well inside the 1 MiB that a Secret holds.
 const MaxOrderBytes = 900 << 10
 
-// Task is what a Job is asked to do.
-type Task string
-
-const (
-	// Probe proves that the store can be written and read, creating it if it is empty.
-	Probe Task = "probe"
-	// Export copies the order's images into the store.
-	Export Task = "export"
-	// CheckPresence looks for every part of the order's images, each of which has a digest.
-	CheckPresence Task = "check"
-	// CheckContent also hashes them.
-	CheckContent Task = "verify"
-	// Release gives up the holder's holds on the order's images, or with Everything on all.
-	Release Task = "release"
-	// Prune frees what nothing holds.
-	Prune Task = "prune"
-)
-
 // Order is all that a Job knows. It holds credentials, so it is never logged.
 type Order struct {
 	Version int   `json:"version"`

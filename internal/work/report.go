@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// MaxReportBytes is what the kubelet leaves of a termination message in a pod of four containers.
-	MaxReportBytes = 3072
+	// maxReportBytes is what the kubelet leaves of a termination message in a pod of four containers.
+	maxReportBytes = 3072
 
 	maxMessageBytes = 400
 	maxPlatforms    = 32
@@ -28,7 +28,7 @@ type Report struct {
 	// MovedBytes were downloaded by an export, and SavedBytes did not have to be.
 	MovedBytes int64 `json:"movedBytes,omitempty"`
 	SavedBytes int64 `json:"savedBytes,omitempty"`
-	// Verification comes only from a task that checks images.
+
 	Verification *Verification `json:"verification,omitempty"`
 	// Answers are in any order. An image that has none stays pending.
 	Answers []Answer `json:"answers,omitempty"`
@@ -69,7 +69,7 @@ const (
 	NotFound = "NotFound"
 )
 
-// Encode fits the report into MaxReportBytes by shortening messages and leaving out the last answers.
+// Encode fits the report into maxReportBytes by shortening messages and leaving out the last answers.
 func (r Report) Encode() ([]byte, error) {
 	r.Version = Version
 	r.Fault, r.Failure = r.Fault.shortened(), r.Failure.shortened()
@@ -81,7 +81,7 @@ func (r Report) Encode() ([]byte, error) {
 	}
 	for {
 		data, err := json.Marshal(r)
-		if err != nil || len(data) <= MaxReportBytes || len(r.Answers) == 0 {
+		if err != nil || len(data) <= maxReportBytes || len(r.Answers) == 0 {
 			return data, err
 		}
 		if len(r.Answers) == 1 && r.Answers[0].Platforms != nil {

@@ -1,14 +1,7 @@
 package work
 
-const (
-	// WriteSnapshot holds the order's images, each of which has a digest, for a snapshot, and lists
-	// them in one part of it. It is answered with a Verification, in which Sound means "in the snapshot".
-	WriteSnapshot Task = "snapshot"
-	// DropSnapshot removes a snapshot with its holds and archives.
-	DropSnapshot Task = "drop"
-)
-
-// Snapshot is what the two tasks need beside the images. Only one that succeeds reports a StoreID.
+// Snapshot is what WriteSnapshot and DropSnapshot need beside the images. They report a StoreID only
+// if they succeed.
 type Snapshot struct {
 	Name   string `json:"name"`
 	Holder string `json:"holder"`

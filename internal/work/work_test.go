@@ -11,6 +11,9 @@ import (
 	"github.com/imagevault/imagevault/internal/work"
 )
 
+// kubeletLimit is one container's share of the 12 KiB of messages in a pod of four.
+const kubeletLimit = (12 << 10) / 4
+
 func TestOrderRoundTrip(t *testing.T) {
 	order := work.Order{
 		Version: work.Version, Task: work.Export, Store: work.Store{S3: &work.S3{Bucket: "images"}}, Holder: "prod",
@@ -39,7 +42,7 @@ func roundTrip(t *testing.T, report work.Report) work.Report {
 	t.Helper()
 	data, err := report.Encode()
 	require.NoError(t, err)
-	require.LessOrEqual(t, len(data), work.MaxReportBytes)
+	require.LessOrEqual(t, len(data), kubeletLimit)
 	decoded, err := work.DecodeReport(data)
 	require.NoError(t, err)
 	return decoded

@@ -4,8 +4,8 @@ package work
 // to the messages.
 const MaxVerifyImages = 256
 
-// Verification answers the tasks CheckPresence and CheckContent. The report's Answers add the Fault
-// of images that are not sound, as far as there is room.
+// Verification answers CheckPresence, CheckContent, CheckSource and WriteSnapshot. The report's Answers
+// add the Fault of images that did not pass, as far as there is room.
 type Verification struct {
 	// Verdicts has a Verdict for each image, in the order's order.
 	Verdicts    string `json:"verdicts"`
@@ -15,13 +15,22 @@ type Verification struct {
 // Verdict is what was found of one image.
 type Verdict byte
 
-// The verdicts.
+// The verdicts on a stored image.
 const (
 	Sound   Verdict = 's'
 	Damaged Verdict = 'd'
 	// Unreadable says that a store which otherwise works would not show all of the image.
 	Unreadable Verdict = 'u'
 	NotReached Verdict = '-'
+)
+
+// The verdicts on an image's source. NotReached also stands for a rate limit.
+const (
+	SourceHas     Verdict = 'h'
+	SourceLacks   Verdict = 'l'
+	SourceRefuses Verdict = 'r'
+	// SourceSilent says that no answer came that tells either way.
+	SourceSilent Verdict = 'q'
 )
 
 // VerdictOn returns the verdict on the image at an index of the order. The report may be nil.
