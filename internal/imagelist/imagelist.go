@@ -12,8 +12,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// MaxBytes bounds a file, since a parsed document takes many times its size in memory.
-const MaxBytes = 32 << 20
+// maxBytes bounds a file, since a parsed document takes many times its size in memory.
+const maxBytes = 32 << 20
 
 // Entry is an image as it is written, or else why a part of the file cannot be read.
 type Entry struct {
@@ -31,12 +31,12 @@ var (
 
 // Read returns an error only if none of the file can be used.
 func Read(file io.Reader) ([]Entry, error) {
-	data, err := io.ReadAll(io.LimitReader(file, MaxBytes+1))
+	data, err := io.ReadAll(io.LimitReader(file, maxBytes+1))
 	if err != nil {
 		return nil, err
 	}
-	if len(data) > MaxBytes {
-		return nil, fmt.Errorf("it is over the limit of %d MiB: split it", MaxBytes>>20)
+	if len(data) > maxBytes {
+		return nil, fmt.Errorf("it is over the limit of %d MiB: split it", maxBytes>>20)
 	}
 	if data, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data); err != nil {
 		return nil, err

@@ -70,7 +70,7 @@ func TestImagesAreFoundHoweverTheFileWasSaved(t *testing.T) {
 func TestWhatIsNoListIsRefusedWhole(t *testing.T) {
 	_, err := Read(strings.NewReader("a\x00p\x00p\x00"))
 	require.ErrorContains(t, err, "not text")
-	_, err = Read(strings.NewReader(strings.Repeat("\n", MaxBytes+1)))
+	_, err = Read(strings.NewReader(strings.Repeat("\n", maxBytes+1)))
 	require.ErrorContains(t, err, "limit of 32 MiB")
 }
 

@@ -15,7 +15,7 @@ var globSyntax = regexp.MustCompile(`^(\[[0-9a-fA-F:*]+\])?[A-Za-z0-9._:/@*?-]+$
 
 // ParseGlob compiles a pattern such as "ghcr.io/acme/*" or "*:latest".
 func ParseGlob(pattern string) (Glob, error) {
-	if len(pattern) > MaxLength || !globSyntax.MatchString(pattern) {
+	if len(pattern) > maxLength || !globSyntax.MatchString(pattern) {
 		return Glob{}, fmt.Errorf("invalid glob %.80q: use only the characters of an image name, * and ?", pattern)
 	}
 	host, path, hasHost := strings.Cut(pattern, "/")

@@ -13,8 +13,8 @@ import (
 	"github.com/opencontainers/go-digest"
 )
 
-// MaxLength bounds a reference in bytes. The grammar allows about 800 with a host of legal length.
-const MaxLength = 1024
+// maxLength bounds a reference in bytes. The grammar allows about 800 with a host of legal length.
+const maxLength = 1024
 
 // Ref is a normalised reference. It has a tag, a digest or both.
 type Ref struct {
@@ -26,8 +26,8 @@ type Ref struct {
 
 // Parse normalises an image string. It trims nothing, because the kubelet does not.
 func Parse(image string) (Ref, error) {
-	if len(image) > MaxLength {
-		return Ref{}, fmt.Errorf("invalid image %.40q...: longer than %d bytes", image, MaxLength)
+	if len(image) > maxLength {
+		return Ref{}, fmt.Errorf("invalid image %.40q...: longer than %d bytes", image, maxLength)
 	}
 	named, err := reference.ParseNormalizedNamed(image)
 	if err != nil {
@@ -46,6 +46,7 @@ func Parse(image string) (Ref, error) {
 
 // explain names the usual mistakes that the parser only calls "invalid reference format".
 func explain(image string, err error) error {
+	_, encoded, hasDigest := strings.Cut(image, "@sha256:")
 	switch {
 	case strings.ContainsAny(image, " \t\r\n"):
 		return errors.New("it contains white space")
@@ -55,6 +56,10 @@ func explain(image string, err error) error {
 		return errors.New("it starts with a URL scheme")
 	case strings.HasSuffix(image, ":"):
 		return errors.New("its tag is empty")
+	case strings.ContainsAny(image, "*?"):
+		return errors.New("it contains a wildcard")
+	case hasDigest && len(encoded) < digest.SHA256.Size()*2:
+		return errors.New("its digest is cut short: give all 64 hex digits")
 	case errors.Is(err, reference.ErrReferenceInvalidFormat):
 		return fmt.Errorf("%w, want [host[:port]/]path[:tag][@digest]", err)
 	}

@@ -66,6 +66,8 @@ func TestParseSaysWhyItRefuses(t *testing.T) {
 		"${HOST}/shop":                           "placeholder",
 		"<name>":                                 "placeholder",
 		"docker-pullable://redis" + pinned:       "URL scheme",
+		"images.test/*":                          "wildcard",
+		"redis@sha256:" + hex64[:12]:             "cut short",
 		"images.test/Shop":                       "lowercase",
 		"/redis":                                 "want [host",
 		"images.test//shop":                      "want [host",
