@@ -19,7 +19,6 @@ import (
 type batch struct {
 	results, progress *log.Logger // a Logger keeps concurrent lines whole
 	refs              []imageref.Ref
-	seen              map[imageref.Ref]bool
 	invalid           int
 	// summary, if set, ends the closing line. Without it there is none.
 	summary func() string
@@ -27,26 +26,14 @@ type batch struct {
 	bars *bars
 }
 
-func newBatch(cmd *cobra.Command, images []string) *batch {
-	b := &batch{
-		results:  log.New(cmd.OutOrStdout(), "", 0),
-		progress: log.New(cmd.ErrOrStderr(), "", 0),
-		seen:     map[imageref.Ref]bool{},
-	}
-	for _, image := range images {
-		b.add("", image)
-	}
-	return b
+func newBatch(cmd *cobra.Command) *batch {
+	return &batch{results: log.New(cmd.OutOrStdout(), "", 0), progress: log.New(cmd.ErrOrStderr(), "", 0)}
 }
 
-// add takes an image once, however it is spelt. An error is shown after where.
-func (b *batch) add(where, image string) {
-	if ref, err := imageref.Parse(image); err != nil {
-		b.progress.Print(where, err)
-		b.invalid++
-	} else if !b.seen[ref] {
-		b.seen[ref], b.refs = true, append(b.refs, ref)
-	}
+// reject shows why something names no image, and counts it as one that failed.
+func (b *batch) reject(err error) {
+	b.progress.Print(err)
+	b.invalid++
 }
 
 // run works on every image, and prints the result line that work returns.

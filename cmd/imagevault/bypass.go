@@ -25,7 +25,7 @@ func newBypassCommand() *cobra.Command {
 		Long: "Suspend Wait and Enforce in one namespace, and release its waiting pods. This works while the manager\n" +
 			"is down. The manager ends the bypass when its time is up; a new one replaces it.",
 		Example: `  imagevault bypass -n shop --for 2h --reason "hotfix while the bucket is down"`,
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if namespace == "" || duration <= 0 || strings.TrimSpace(reason) == "" {
 				return errors.New("a bypass needs a namespace (-n), a time above zero (--for) and a reason (--reason)")

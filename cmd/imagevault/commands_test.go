@@ -19,35 +19,10 @@ import (
 	"github.com/imagevault/imagevault/test/lab"
 )
 
-// isolate keeps the user's own store and logins out of a test.
-func isolate(t *testing.T) {
-	t.Chdir(t.TempDir())
-	t.Setenv("DOCKER_CONFIG", ".")
-	require.NoError(t, os.WriteFile("config.json", []byte("{}"), 0o600))
-	for _, name := range []string{"IMAGEVAULT_STORE", "AWS_ENDPOINT_URL_S3", "AWS_SESSION_TOKEN", "AWS_REGION", "AWS_DEFAULT_REGION"} {
-		t.Setenv(name, "")
-	}
-}
-
-func execute(t *testing.T, stdin string, args ...string) (stdout, stderr string, err error) {
-	t.Helper()
-	var out, progress strings.Builder
-	root := newRootCommand()
-	root.SetArgs(args)
-	root.SetIn(strings.NewReader(stdin))
-	root.SetOut(&out)
-	root.SetErr(&progress)
-	err = root.ExecuteContext(t.Context())
-	return out.String(), progress.String(), err
-}
-
 func TestExportListAndRestoreThroughABucket(t *testing.T) {
 	isolate(t)
-	minio, origin, target := lab.StartMinIO(t), lab.StartRegistry(t), lab.StartRegistry(t)
-	t.Setenv("IMAGEVAULT_STORE", "s3://"+minio.NewBucket(t)+"/prod")
-	t.Setenv("AWS_ENDPOINT_URL", minio.Endpoint)
-	t.Setenv("AWS_ACCESS_KEY_ID", lab.AccessKey)
-	t.Setenv("AWS_SECRET_ACCESS_KEY", lab.SecretKey)
+	useBucket(t)
+	origin, target := lab.StartRegistry(t), lab.StartRegistry(t)
 	image := origin.Host + "/shop:v1"
 	digest := lab.PushIndex(t, image)
 
@@ -93,6 +68,18 @@ func TestExportGoesOnPastBadLines(t *testing.T) {
 	stdout, _, err = execute(t, "", "list", "--store", defaultStore)
 	require.NoError(t, err)
 	assert.Regexp(t, `/shop:latest +sha256:\w{12} .* linux/amd64 +command-line`, stdout)
+}
+
+func TestExportReadsEveryFile(t *testing.T) {
+	isolate(t)
+	host := lab.StartRegistry(t).Host
+	for _, name := range []string{"first", "second"} {
+		image := host + "/" + name + ":v1"
+		lab.PushImage(t, image)
+		require.NoError(t, os.WriteFile(name, []byte(image), 0o600))
+	}
+	_, stderr := succeed(t, "export", "-f", "first", "-f", "second")
+	assert.Contains(t, stderr, "\n2 images, ")
 }
 
 func TestExportOfChosenPlatforms(t *testing.T) {
@@ -144,7 +131,15 @@ func TestMistakesCreateNoStore(t *testing.T) {
 		"export shop:":                      "nothing to export",
 		"export --platform arm64 [::1]:1/a": "invalid platform",
 		"export -f missing":                 "no such file",
+		"export --store= 127.0.0.1:1/shop":  `"--store" flag: it is empty`,
+		"export --stor x":                   "see imagevault export --help",
+		"prune nginx":                       `prune takes no arguments, but got "nginx"`,
+		"forget":                            "nothing to forget",
 
+		"restore --archive a --snapshot=":                          "it is empty",
+		"restore --archive a --snapshot s nginx":                   "not both",
+		"restore --archive a --namespace shop":                     "needs --snapshot",
+		"export --s3-trusted-ca ca.crt 127.0.0.1:1/shop":           "S3 seems meant",
 		"export --store s3:/images 127.0.0.1:1/shop":               "S3 seems meant",
 		"export --s3-endpoint http://127.0.0.1:1 127.0.0.1:1/shop": "S3 seems meant",
 	} {
@@ -162,6 +157,13 @@ func TestPlainHTTPIsForLoopbackAndNamedHosts(t *testing.T) {
 	} {
 		assert.Equal(t, want, allowed(host), host)
 	}
+}
+
+func TestWithdrawThatReachesNoClusterPrintsNoResult(t *testing.T) {
+	t.Setenv("KUBECONFIG", filepath.Join(t.TempDir(), "none"))
+	stdout, _, err := execute(t, "", "withdraw", "--server", "http://127.0.0.1:1")
+	assert.ErrorContains(t, err, "connection refused")
+	assert.Empty(t, stdout)
 }
 
 func TestJobSucceedsWheneverItAnswers(t *testing.T) {

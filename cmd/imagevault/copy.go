@@ -49,7 +49,7 @@ func (f *copyFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	chosen.refs = heldReferences(slices.Concat(chosen.holds, chosen.parents))
-	images := chosen.batch(newBatch(cmd, nil))
+	images := chosen.batch(cmd)
 	if len(images.refs) == 0 {
 		return cmp.Or(chosen.damage, errors.New("nothing to copy"))
 	}

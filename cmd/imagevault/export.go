@@ -1,20 +1,12 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize"
-	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/spf13/cobra"
 
-	"github.com/imagevault/imagevault/internal/imagelist"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
@@ -24,7 +16,7 @@ import (
 
 type exportFlags struct {
 	storeFlags
-	file       string
+	files      []string
 	plainHosts []string
 	platforms  []string
 }
@@ -43,7 +35,7 @@ AWS_SECRET_ACCESS_KEY.`,
 		RunE: flags.run,
 	}
 	flags.register(cmd)
-	cmd.Flags().StringVarP(&flags.file, "file", "f", "", "a `FILE` of Kubernetes YAML or JSON, or with one reference a line; - for standard input")
+	cmd.Flags().StringArrayVarP(&flags.files, "file", "f", nil, "a `FILE` of Kubernetes YAML or JSON, or with one reference a line; - for standard input; repeatable")
 	cmd.Flags().StringSliceVar(&flags.plainHosts, "plain-http", nil, "a registry `HOST`[:PORT] that may be used without TLS; repeatable")
 	cmd.Flags().StringSliceVar(&flags.platforms, "platform", nil, "keep only this `OS/ARCH`[/VARIANT] of an index; repeatable (default all)")
 	return cmd
@@ -55,11 +47,10 @@ func (f *exportFlags) run(cmd *cobra.Command, args []string) error {
 			return err
 		}
 	}
-	ctx, images := cmd.Context(), newBatch(cmd, args)
-	if f.file != "" {
-		if err := addList(images, f.file, cmd.InOrStdin()); err != nil {
-			return err
-		}
+	ctx := cmd.Context()
+	images, err := gatherImages(cmd, args, f.files)
+	if err != nil {
+		return err
 	}
 	if len(images.refs) == 0 {
 		return errors.New("nothing to export: name an image, or with -f a list or Kubernetes YAML that has one")
@@ -71,8 +62,7 @@ func (f *exportFlags) run(cmd *cobra.Command, args []string) error {
 	client := source.NewClient(source.Options{PlainHTTP: plainHTTP(f.plainHosts), MaxWait: 5 * time.Minute})
 	exporter := &transfer.Exporter{Source: client, Store: s, Holder: store.CommandLine, Platforms: f.platforms}
 	limitMemory()
-	images.summary = func() string { return exporter.Traffic.String() }
-	exporter.Traffic.Watch = images.watch
+	exporter.Traffic.Watch, images.summary = images.watch, exporter.Traffic.String
 	return images.run(ctx, "exporting", func(ref imageref.Ref) (string, error) {
 		logins, err := dockerLogins(ctx, ref)
 		if err != nil {
@@ -88,48 +78,3 @@ func (f *exportFlags) run(cmd *cobra.Command, args []string) error {
 		return fmt.Sprintf("%s %s %s", ref, exported.Digest, formatSize(exported.Size)), exported.AttachmentError
 	})
 }
-
-// addList counts a part of the file that cannot be read as an image that failed.
-func addList(images *batch, path string, stdin io.Reader) error {
-	list := stdin
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		list = file
-	}
-	entries, err := imagelist.Read(list)
-	if err != nil {
-		return fmt.Errorf("read %s: %w", path, err)
-	}
-	for _, entry := range entries {
-		if where := fmt.Sprintf("%s:%d: ", path, entry.Line); entry.Err == nil {
-			images.add(where, entry.Image)
-		} else {
-			images.progress.Print(where, entry.Err)
-			images.invalid++
-		}
-	}
-	return nil
-}
-
-func dockerLogins(ctx context.Context, ref imageref.Ref) ([]source.Login, error) {
-	host, path, _ := strings.Cut(ref.Repository(), "/")
-	registry, err := name.NewRegistry(host)
-	if err != nil {
-		return nil, err
-	}
-	auth, err := authn.Resolve(ctx, authn.DefaultKeychain, registry.Repo(path))
-	if err != nil || auth == authn.Anonymous {
-		return nil, err
-	}
-	login, err := authn.Authorization(ctx, auth)
-	if err != nil {
-		return nil, err
-	}
-	return []source.Login{*login}, nil
-}
-
-func formatSize(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }

@@ -19,7 +19,7 @@ func newJobCommand() *cobra.Command {
 		Use:    "job",
 		Short:  "Carry out the manager's order inside a Job",
 		Hidden: true,
-		Args:   cobra.NoArgs,
+		Args:   noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return runJob(cmd.Context(), filepath.Join(work.OrderDir, work.OrderFile), "/dev/termination-log", cmd.ErrOrStderr())
 		},

@@ -2,7 +2,7 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -28,7 +28,7 @@ func newListCommand() *cobra.Command {
 		Short: "Show what the store holds",
 		Example: `  imagevault list
   imagevault list --store s3://images/prod -o json`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: flags.run,
 	}
 	flags.register(cmd)
@@ -38,8 +38,7 @@ func newListCommand() *cobra.Command {
 }
 
 func (f *listFlags) run(cmd *cobra.Command, _ []string) error {
-	write, known := map[string]func(io.Writer, []store.Hold) error{"table": writeTable, "json": writeJSON}[f.output]
-	if !known {
+	if f.output != "table" && f.output != "json" {
 		return fmt.Errorf("invalid output %q: want table or json", f.output)
 	}
 	s, err := f.open(cmd.Context())
@@ -53,10 +52,13 @@ func (f *listFlags) run(cmd *cobra.Command, _ []string) error {
 	if err != nil && !store.Lacks(err) {
 		return err
 	}
-	return errors.Join(err, write(cmd.OutOrStdout(), holds))
+	if f.output == "json" {
+		return errors.Join(err, writeHoldsJSON(cmd.OutOrStdout(), holds))
+	}
+	return errors.Join(err, writeHolds(cmd.OutOrStdout(), holds))
 }
 
-func writeTable(out io.Writer, holds []store.Hold) error {
+func writeHolds(out io.Writer, holds []store.Hold) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "REFERENCE\tDIGEST\tSIZE\tPLATFORMS\tHOLDER\tEXPORTED")
 	for _, hold := range holds {
@@ -66,7 +68,7 @@ func writeTable(out io.Writer, holds []store.Hold) error {
 	return table.Flush()
 }
 
-func writeJSON(out io.Writer, holds []store.Hold) error {
+func writeHoldsJSON(out io.Writer, holds []store.Hold) error {
 	type entry struct {
 		store.Hold
 		Repository string `json:"repository"`
@@ -75,7 +77,34 @@ func writeJSON(out io.Writer, holds []store.Hold) error {
 	for i, hold := range holds {
 		entries[i] = entry{hold, store.Repository(hold.Reference)}
 	}
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(entries)
+	return printJSON(out, entries)
+}
+
+func listSnapshots(ctx context.Context, out io.Writer, s *store.Store, output string) error {
+	snapshots, damage := s.Snapshots(ctx)
+	if damage != nil && !store.Lacks(damage) {
+		return damage
+	}
+	if output == "json" {
+		return errors.Join(damage, writeSnapshotsJSON(ctx, out, s, snapshots))
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "NAME\tTAKEN\tIMAGES\tMISSING\tHOLDER")
+	for _, snapshot := range snapshots {
+		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%s\n", snapshot.Name, snapshot.Time.Format(time.RFC3339), snapshot.Images, snapshot.Missing, snapshot.Holder)
+	}
+	return errors.Join(damage, table.Flush())
+}
+
+func writeSnapshotsJSON(ctx context.Context, out io.Writer, s *store.Store, snapshots []store.Snapshot) (failure error) {
+	type entry struct {
+		store.Snapshot
+		Contents []store.SnapshotImage `json:"contents"`
+	}
+	entries := make([]entry, len(snapshots))
+	for i, snapshot := range snapshots {
+		images, err := s.SnapshotImages(ctx, snapshot)
+		entries[i], failure = entry{snapshot, images}, errors.Join(failure, err)
+	}
+	return errors.Join(failure, printJSON(out, entries))
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"os"
 	"regexp"
 	"runtime/debug"
 	"strings"
@@ -14,7 +15,16 @@ import (
 	"github.com/imagevault/imagevault/test/lab"
 )
 
-func TestMain(m *testing.M) { lab.Main(m) }
+// asProgram in its environment makes the test binary be imagevault.
+const asProgram = "IMAGEVAULT_TEST_AS_PROGRAM"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(asProgram) != "" {
+		main()
+		return
+	}
+	lab.Main(m)
+}
 
 func visibleCommands(parent *cobra.Command) []*cobra.Command {
 	commands := []*cobra.Command{parent}

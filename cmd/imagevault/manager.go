@@ -52,7 +52,7 @@ func newManagerCommand() *cobra.Command {
 		Use:     "manager",
 		Short:   "Run the webhook and the reconcilers; the Helm chart does this",
 		Example: "  imagevault manager --namespace imagevault --job-image registry.example.com/imagevault:1.0.0",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE:    func(command *cobra.Command, _ []string) error { return f.run(command.Context()) },
 	}
 	flags := command.Flags()

@@ -3,12 +3,16 @@ package main
 import (
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/imagevault/imagevault/internal/store"
 )
+
+// silentPrune is how long a prune may take before it says what it may be waiting for.
+const silentPrune = 3 * time.Second
 
 type pruneFlags struct {
 	storeFlags
@@ -24,7 +28,7 @@ func newPruneCommand() *cobra.Command {
 for running exports, and new ones wait for it. It can be interrupted and run again.`,
 		Example: `  imagevault prune --dry-run
   imagevault prune --store s3://images/prod`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: flags.run,
 	}
 	flags.register(cmd)
@@ -45,7 +49,11 @@ func (f *pruneFlags) run(cmd *cobra.Command, _ []string) error {
 		writeGarbage(cmd.OutOrStdout(), garbage, "would delete", "would move", "would free")
 		return garbage.UploadsError
 	}
+	hint := time.AfterFunc(silentPrune, func() {
+		fmt.Fprintln(cmd.ErrOrStderr(), "still at work: a prune first waits for running exports, and some minutes for one that was killed")
+	})
 	garbage, err := s.Prune(cmd.Context())
+	hint.Stop()
 	if garbage != nil {
 		writeGarbage(cmd.OutOrStdout(), garbage, "deleted", "moved", "freed")
 	}

@@ -1,11 +1,14 @@
 package main
 
 import (
+	"context"
+	"io"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/test/lab"
 )
 
@@ -34,4 +37,41 @@ func TestForgetAndPrune(t *testing.T) {
 	assert.Contains(t, succeed("prune"), "/shop@"+digest)
 	assert.Contains(t, succeed("prune"), "in 0 blobs")
 	succeed("verify", kept)
+}
+
+func TestForgettingOneDigestOfATagSparesOtherTags(t *testing.T) {
+	isolate(t)
+	shop, image := lab.StartRegistry(t).Host+"/shop", lab.RandomImage(t, "linux/amd64")
+	old := lab.Push(t, shop+":v1", image)
+	lab.Push(t, shop+":latest", image)
+	succeed(t, "export", shop+":v1", shop+":latest")
+	lab.PushImage(t, shop+":latest")
+	succeed(t, "export", shop+":latest")
+
+	stdout, _ := succeed(t, "forget", shop+":latest@"+old)
+	assert.Regexp(t, "^released "+shop+":latest "+old+"\nimagevault prune would then free 0 B", stdout)
+	_, _, err := execute(t, "", "forget", shop+":latest@"+old)
+	assert.ErrorContains(t, err, "not held under that tag but as "+shop+":v1")
+	stdout, _ = succeed(t, "forget", shop+"@"+old)
+	assert.Contains(t, stdout, "released "+shop+":v1 "+old)
+}
+
+func TestPruneSaysWhatItWaitsFor(t *testing.T) {
+	isolate(t)
+	s, err := store.OpenOrCreate(t.Context(), store.NewDirectory(defaultStore))
+	require.NoError(t, err)
+	printed, stderr := io.Pipe()
+	root, ended := newRootCommand(), make(chan error, 1)
+	root.SetArgs([]string{"prune"})
+	root.SetOut(io.Discard)
+	root.SetErr(stderr)
+	require.NoError(t, s.Write(t.Context(), func(context.Context) error {
+		go func() {
+			defer stderr.Close()
+			ended <- root.ExecuteContext(t.Context())
+		}()
+		assert.Contains(t, nextLine(t, printed), "waits for running exports")
+		return nil
+	}))
+	assert.NoError(t, <-ended)
 }

@@ -8,7 +8,6 @@ import (
 	"io"
 	"runtime"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -51,7 +50,7 @@ The registry's login comes from Docker's config.`,
 	cmd.Flags().BoolVar(&flags.dryRun, "dry-run", false, "only list the repositories that --to would push to")
 	cmd.Flags().StringVar(&flags.archive, "archive", "", "the tar `FILE` to write, or - for standard output")
 	cmd.Flags().StringVar(&flags.platform, "load-platform", "linux/"+runtime.GOARCH, "the `OS/ARCH` of an index that the archive's manifest.json lists for docker load")
-	cmd.Flags().StringVar(&flags.snapshot, "snapshot", "", "restore what the snapshot with this `NAME` or holder has, with its tags as they were")
+	cmd.Flags().Var((*nonEmpty)(&flags.snapshot), "snapshot", "restore what the snapshot with this `NAME` or holder has, with its tags as they were")
 	cmd.Flags().StringVarP(&flags.namespace, "namespace", "n", "", "restore only what this `NAMESPACE` referred to in the snapshot")
 	cmd.MarkFlagsMutuallyExclusive("to", "archive")
 	cmd.MarkFlagsMutuallyExclusive("dry-run", "archive")
@@ -69,7 +68,7 @@ type restoration struct {
 
 func (f *restoreFlags) run(cmd *cobra.Command, args []string) error {
 	ctx := cmd.Context()
-	to, err := f.check(cmd.OutOrStdout())
+	to, err := f.check(cmd.OutOrStdout(), args)
 	if err != nil {
 		return err
 	}
@@ -83,7 +82,7 @@ func (f *restoreFlags) run(cmd *cobra.Command, args []string) error {
 	} else if len(args) == 0 && len(chosen.refs) == 0 {
 		return cmp.Or(chosen.damage, errors.New("nothing to restore: the store holds no images"))
 	}
-	r := restoration{chosen.batch(newBatch(cmd, nil)), s, transfer.Disputes(chosen.holds), chosen.pins}
+	r := restoration{chosen.batch(cmd), s, transfer.Disputes(chosen.holds), chosen.pins}
 	switch {
 	case f.archive != "":
 		err = r.writeArchive(cmd, f.archive, f.platform)
@@ -95,14 +94,25 @@ func (f *restoreFlags) run(cmd *cobra.Command, args []string) error {
 	return errors.Join(chosen.damage, err)
 }
 
+func (f *restoreFlags) check(stdout io.Writer, args []string) (destination, error) {
+	switch {
+	case f.snapshot != "" && len(args) > 0:
+		return destination{}, errors.New("give either --snapshot or references, not both")
+	case f.snapshot == "" && f.namespace != "":
+		return destination{}, errors.New("--namespace needs --snapshot, since only a snapshot knows of namespaces")
+	case f.archive == "" && f.to == "":
+		return destination{}, errors.New("nowhere to restore to: --to needs a registry, or --archive a file")
+	case f.archive == "":
+		return parseDestination(f.to)
+	case f.archive == "-" && isTerminal(stdout):
+		return destination{}, errors.New("an archive is not for a terminal: name a file, or pipe it to a program")
+	}
+	return destination{}, manifest.CheckPlatform(f.platform)
+}
+
 func (f *restoreFlags) choose(cmd *cobra.Command, s *store.Store, args []string) (selection, error) {
-	switch fromSnapshot := cmd.Flags().Changed("snapshot"); {
-	case fromSnapshot && len(args) > 0:
-		return selection{}, errors.New("give either --snapshot or references, not both")
-	case fromSnapshot:
+	if f.snapshot != "" {
 		return selectSnapshot(cmd.Context(), s, f.snapshot, f.namespace, cmd.ErrOrStderr())
-	case f.namespace != "":
-		return selection{}, errors.New("--namespace needs --snapshot, since only a snapshot knows of namespaces")
 	}
 	return selectStored(cmd.Context(), s, args)
 }
@@ -113,18 +123,6 @@ func (r restoration) source(ref imageref.Ref) imageref.Ref {
 		return ref.At(pin)
 	}
 	return ref
-}
-
-func (f *restoreFlags) check(stdout io.Writer) (destination, error) {
-	switch {
-	case f.archive == "" && f.to == "":
-		return destination{}, errors.New("nowhere to restore to: --to needs a registry, or --archive a file")
-	case f.archive == "":
-		return parseDestination(f.to)
-	case f.archive == "-" && isTerminal(stdout):
-		return destination{}, errors.New("an archive is not for a terminal: name a file, or pipe it to a program")
-	}
-	return destination{}, manifest.CheckPlatform(f.platform)
 }
 
 func (r restoration) push(ctx context.Context, to destination) error {
@@ -164,25 +162,4 @@ func (r restoration) reportDispute(ref imageref.Ref, winner any) {
 	if dispute := r.disputes[ref]; dispute != "" {
 		r.progress.Printf("holders disagree about %s: %s; the tag gets %s", ref, dispute, winner)
 	}
-}
-
-type destination struct {
-	host, prefix string
-	plainHTTP    func(host string) bool
-}
-
-func parseDestination(text string) (destination, error) {
-	to := destination{plainHTTP: plainHTTP(nil)}
-	if rest, ok := strings.CutPrefix(text, "http://"); ok {
-		text, to.plainHTTP = rest, func(string) bool { return true }
-	} else if rest, ok := strings.CutPrefix(text, "https://"); ok {
-		text, to.plainHTTP = rest, nil
-	}
-	text = strings.TrimSuffix(text, "/")
-	to.host, to.prefix, _ = strings.Cut(text, "/")
-	// A bare word would mean a Docker Hub account to whoever pulls the result.
-	if ref, err := imageref.Parse(text + "/host/path"); err != nil || ref.Host != to.host {
-		return destination{}, errors.New("--to needs [http://]REGISTRY[/PREFIX], such as registry.example.com/restored or registry:5000")
-	}
-	return to, nil
 }

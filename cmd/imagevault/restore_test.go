@@ -9,30 +9,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/imagevault/imagevault/internal/imageref"
-	"github.com/imagevault/imagevault/internal/source"
-	"github.com/imagevault/imagevault/internal/store"
-	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/test/lab"
 )
-
-func succeed(t *testing.T, args ...string) (stdout, stderr string) {
-	t.Helper()
-	stdout, stderr, err := execute(t, "", args...)
-	require.NoError(t, err, stderr)
-	return stdout, stderr
-}
-
-// exportFor holds an image as a cluster would.
-func exportFor(t *testing.T, holder, image string) {
-	s, err := store.OpenOrCreate(t.Context(), store.NewDirectory(defaultStore))
-	require.NoError(t, err)
-	ref, err := imageref.Parse(image)
-	require.NoError(t, err)
-	exporter := transfer.Exporter{Source: source.NewClient(source.Options{PlainHTTP: plainHTTP(nil)}), Store: s, Holder: holder}
-	_, err = exporter.Export(t.Context(), ref, nil)
-	require.NoError(t, err)
-}
 
 func TestRestoreOfChosenImages(t *testing.T) {
 	isolate(t)
@@ -97,12 +75,8 @@ func TestRestoreOfChosenImages(t *testing.T) {
 
 func TestCopyBetweenTwoProvidersAndToADisk(t *testing.T) {
 	isolate(t)
-	first, second, host := lab.StartMinIO(t), lab.StartMinIO(t), lab.StartRegistry(t).Host
-	t.Setenv("IMAGEVAULT_STORE", "s3://"+first.NewBucket(t))
-	t.Setenv("AWS_ENDPOINT_URL", first.Endpoint)
-	t.Setenv("AWS_ACCESS_KEY_ID", lab.AccessKey)
-	t.Setenv("AWS_SECRET_ACCESS_KEY", lab.SecretKey)
-	t.Setenv("TO_AWS_ACCESS_KEY_ID", "")
+	useBucket(t)
+	second, host := lab.StartMinIO(t), lab.StartRegistry(t).Host
 	digest := lab.PushIndex(t, host+"/shop:v1")
 	lab.PushImage(t, host+"/db:7")
 	succeed(t, "export", host+"/shop:v1", host+"/db:7")

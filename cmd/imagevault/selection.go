@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/opencontainers/go-digest"
+	"github.com/spf13/cobra"
 
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
@@ -57,12 +58,13 @@ func selectStored(ctx context.Context, s *store.Store, args []string) (selection
 	return chosen, nil
 }
 
-// batch has shown the misses, and counts them as failures.
-func (s selection) batch(images *batch) *batch {
+// batch shows the misses, and counts them as failures.
+func (s selection) batch(cmd *cobra.Command) *batch {
+	images := newBatch(cmd)
+	images.refs = s.refs
 	for _, miss := range s.misses {
-		images.progress.Print(miss)
+		images.reject(miss)
 	}
-	images.refs, images.invalid = s.refs, len(s.misses)
 	return images
 }
 

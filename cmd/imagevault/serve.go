@@ -25,21 +25,23 @@ func newServeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve [--listen ADDR]",
 		Short: "Serve the store as a read-only registry",
+		Long: `Serve the store as a read-only registry. An image's path starts with its own registry's host. Beyond
+loopback, say who may pull: with --htpasswd, --rescue-key or --allow-anonymous.`,
 		Example: `  imagevault serve &
   docker pull 127.0.0.1:5000/docker.io/library/nginx:1.27
 
   imagevault serve --listen :5000 --tls-cert tls.crt --tls-key tls.key --htpasswd users`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: flags.run,
 	}
 	flags.register(cmd)
 	set := cmd.Flags()
-	set.StringVar(&flags.listen, "listen", "127.0.0.1:5000", "the address to listen on")
-	set.StringVar(&flags.tlsCert, "tls-cert", "", "a PEM file with the certificate and its chain (default plain HTTP)")
-	set.StringVar(&flags.tlsKey, "tls-key", "", "a PEM file with the certificate's key")
-	set.StringVar(&flags.passwordFile, "htpasswd", "", "a file of users and bcrypt hashes; each user may pull everything")
+	set.StringVar(&flags.listen, "listen", "127.0.0.1:5000", "the `ADDR` to listen on, as HOST:PORT or :PORT")
+	set.Var((*nonEmpty)(&flags.tlsCert), "tls-cert", "a PEM `FILE` with the certificate and its chain (default plain HTTP)")
+	set.Var((*nonEmpty)(&flags.tlsKey), "tls-key", "a PEM `FILE` with the certificate's key")
+	set.Var((*nonEmpty)(&flags.passwordFile), "htpasswd", "a `FILE` of users and bcrypt hashes; each user may pull everything")
 	set.BoolVar(&flags.allowAnonymous, "allow-anonymous", false, "let anyone who can reach the address pull everything")
-	set.StringVar(&flags.rescueKey, "rescue-key", "", "a file with the key that signs rescued references; alone, only those are served")
+	set.Var((*nonEmpty)(&flags.rescueKey), "rescue-key", "a `FILE` with the key that signs rescued references; alone, only those are served")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	cmd.MarkFlagsMutuallyExclusive("htpasswd", "allow-anonymous")
 	return cmd
@@ -54,7 +56,11 @@ func (f *serveFlags) run(cmd *cobra.Command, _ []string) error {
 	if !address.IP.IsLoopback() && !f.guarded() && !f.allowAnonymous {
 		return fmt.Errorf("anyone who can reach %q could pull every image, private ones too: give --htpasswd, or --allow-anonymous if that is meant", f.listen)
 	}
-	served, err := f.newRegistry(cmd.Context(), log)
+	backend, err := f.backend()
+	if err != nil {
+		return err
+	}
+	served, err := f.newRegistry(cmd.Context(), backend, log)
 	if err != nil {
 		return err
 	}
@@ -65,17 +71,16 @@ func (f *serveFlags) run(cmd *cobra.Command, _ []string) error {
 	if !address.IP.IsLoopback() && f.passwordFile != "" && f.tlsCert == "" {
 		log.Warn("passwords will cross the network in the clear: give --tls-cert and --tls-key")
 	}
+	if f.guarded() {
+		go warnIfUnreadable(cmd.Context(), backend, log)
+	}
 	fmt.Fprintln(cmd.OutOrStdout(), "Serving on", url)
 	return served.Serve(cmd.Context(), listener)
 }
 
 func (f *serveFlags) guarded() bool { return f.passwordFile != "" || f.rescueKey != "" }
 
-func (f *serveFlags) newRegistry(ctx context.Context, log *slog.Logger) (*registry.Registry, error) {
-	backend, err := f.backend()
-	if err != nil {
-		return nil, err
-	}
+func (f *serveFlags) newRegistry(ctx context.Context, backend store.Backend, log *slog.Logger) (*registry.Registry, error) {
 	// A service may start before the first export. By hand, a missing store is more likely a slip.
 	if !f.guarded() {
 		if _, err := store.Open(ctx, backend); err != nil {
@@ -88,9 +93,15 @@ func (f *serveFlags) newRegistry(ctx context.Context, log *slog.Logger) (*regist
 	})
 }
 
+func warnIfUnreadable(ctx context.Context, backend store.Backend, log *slog.Logger) {
+	if _, err := store.Open(ctx, backend); err != nil && ctx.Err() == nil {
+		log.Warn("pulls will fail until the store can be read", "error", err)
+	}
+}
+
 func (f *serveFlags) newListener(address *net.TCPAddr, log *slog.Logger) (listener net.Listener, url string, err error) {
 	var secure *tls.Config
-	if f.tlsCert != "" || f.tlsKey != "" {
+	if f.tlsCert != "" {
 		if secure, err = registry.TLSConfig(f.tlsCert, f.tlsKey, log); err != nil {
 			return nil, "", err
 		}

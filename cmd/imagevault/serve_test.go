@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"crypto/x509"
 	"encoding/pem"
@@ -20,12 +19,13 @@ import (
 )
 
 // startServe runs the command until the test ends, and returns the URL that it prints.
-func startServe(t *testing.T, args ...string) string {
+func startServe(t *testing.T, log io.Writer, args ...string) string {
 	t.Helper()
 	printed, stdout := io.Pipe()
 	root := newRootCommand()
 	root.SetArgs(append([]string{"serve", "--listen", "127.0.0.1:0"}, args...))
 	root.SetOut(stdout)
+	root.SetErr(log)
 	ended := make(chan error, 1)
 	go func(ctx context.Context) {
 		err := root.ExecuteContext(ctx)
@@ -33,9 +33,17 @@ func startServe(t *testing.T, args ...string) string {
 		ended <- err
 	}(t.Context())
 	t.Cleanup(func() { assert.NoError(t, <-ended) })
-	line, err := bufio.NewReader(printed).ReadString('\n')
+	return strings.TrimSpace(strings.TrimPrefix(nextLine(t, printed), "Serving on "))
+}
+
+func fetch(t *testing.T, url string) (status int, body string) {
+	t.Helper()
+	response, err := http.Get(url)
 	require.NoError(t, err)
-	return strings.TrimSpace(strings.TrimPrefix(line, "Serving on "))
+	defer response.Body.Close()
+	data, err := io.ReadAll(response.Body)
+	require.NoError(t, err)
+	return response.StatusCode, string(data)
 }
 
 func TestServeOverTLS(t *testing.T) {
@@ -51,7 +59,7 @@ func TestServeOverTLS(t *testing.T) {
 	require.NoError(t, os.WriteFile("key", pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), 0o600))
 	require.NoError(t, os.WriteFile("cert", pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: lender.Certificate().Raw}), 0o600))
 
-	served, secure := strings.CutPrefix(startServe(t, "--tls-cert", "cert", "--tls-key", "key"), "https://")
+	served, secure := strings.CutPrefix(startServe(t, io.Discard, "--tls-cert", "cert", "--tls-key", "key"), "https://")
 	require.True(t, secure)
 	assert.Equal(t, digest, lab.Pull(t, served+"/"+strings.Replace(host, ":", "__", 1)+"/shop:v1", remote.WithTransport(lender.Client().Transport)))
 }
@@ -63,10 +71,38 @@ func TestARescueKeyClosesTheStoreEvenOnLoopback(t *testing.T) {
 		"--rescue-key key":                   http.StatusForbidden,
 		"--rescue-key key --allow-anonymous": http.StatusServiceUnavailable, // there is no store yet
 	} {
-		response, err := http.Get(startServe(t, strings.Fields(flags)...) + "/v2/_catalog")
-		require.NoError(t, err)
-		require.NoError(t, response.Body.Close())
-		assert.Equal(t, want, response.StatusCode, flags)
+		status, _ := fetch(t, startServe(t, io.Discard, strings.Fields(flags)...)+"/v2/_catalog")
+		assert.Equal(t, want, status, flags)
+	}
+}
+
+func TestServeWhenTheBucketRefusesItsKeys(t *testing.T) {
+	for variable, reason := range map[string]string{"AWS_ACCESS_KEY_ID": "InvalidAccessKey", "AWS_SECRET_ACCESS_KEY": "InvalidSecretKey"} {
+		t.Run(variable, func(t *testing.T) {
+			isolate(t)
+			useBucket(t)
+			_, err := new(storeFlags).openOrCreate(t.Context())
+			require.NoError(t, err)
+			require.NoError(t, os.WriteFile("key", make([]byte, 32), 0o600))
+			t.Setenv(variable, "rotated-away")
+
+			_, _, err = execute(t, "", "serve", "--listen", "127.0.0.1:0")
+			assert.ErrorContains(t, err, "correct "+variable, "by hand, it does not start")
+
+			logged, log := io.Pipe()
+			defer logged.Close()
+			url := startServe(t, log, "--rescue-key", "key", "--allow-anonymous")
+			assert.Regexp(t, "pulls will fail.*correct "+variable, nextLine(t, logged))
+			require.NoError(t, logged.Close())
+
+			status, body := fetch(t, url+"/v2/images.test/shop/manifests/v1")
+			assert.Equal(t, http.StatusServiceUnavailable, status)
+			assert.Contains(t, body, reason)
+			assert.NotContains(t, body, objectStore(t).Endpoint)
+			status, body = fetch(t, url+"/healthz")
+			assert.Equal(t, http.StatusServiceUnavailable, status, "the kubelet is to restart it, with the Secret's new keys")
+			assert.Contains(t, body, "refuses its keys")
+		})
 	}
 }
 
@@ -80,6 +116,7 @@ func TestServeRefusesMistakes(t *testing.T) {
 		"--listen 0.0.0.0:0":               "give --htpasswd, or --allow-anonymous",
 		"--listen :0 --allow-anonymous":    "there is no store",
 		"--listen 5000":                    "want HOST:PORT",
+		"--htpasswd=":                      "it is empty",
 		"--htpasswd empty":                 "names no user",
 		"--htpasswd missing":               "no such file",
 		"--htpasswd key --allow-anonymous": "none of the others",

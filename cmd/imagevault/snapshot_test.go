@@ -90,6 +90,16 @@ func TestSnapshotsBringBackWhatTagsMeant(t *testing.T) {
 		listed, _ := succeed(t, "list", "--snapshots")
 		assert.NotContains(t, listed, "nightly")
 	})
+	t.Run("a drop takes a damaged hold along, which would stop every prune", func(t *testing.T) {
+		damaged := work.Snapshot{Name: "damaged", Holder: "damaged", Parts: 1, Desired: 1}
+		runSnapshotJob(t, work.WriteSnapshot, damaged, work.Image{Reference: app, Digest: digests[1]})
+		holds, err := filepath.Glob(defaultStore + "/imagevault/holds/*/*/*/damaged.json")
+		require.NoError(t, err)
+		require.Len(t, holds, 1)
+		require.NoError(t, os.WriteFile(holds[0], []byte("{"), 0o600))
+		require.NotEmpty(t, runSnapshotJob(t, work.DropSnapshot, damaged).StoreID)
+		succeed(t, "prune")
+	})
 	t.Run("archives stay in the store and out of its own keys", func(t *testing.T) {
 		for _, snapshot.Archives = range []string{"../outside", "docker/registry", "imagevault"} {
 			report := runSnapshotJob(t, work.WriteSnapshot, snapshot, work.Image{Reference: app, Digest: digests[1]})

@@ -49,7 +49,7 @@ func (f *verifyFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	v := &verification{batch: chosen.batch(newBatch(cmd, nil)), verifier: s.NewVerifier(store.Content)}
+	v := &verification{batch: chosen.batch(cmd), verifier: s.NewVerifier(store.Content)}
 	images := groupByImage(slices.Concat(chosen.holds, chosen.parents))
 	v.bars = showBars("verifying", len(images), v.progress, v.results)
 	transfer.Each(ctx, images, func(_ int, holds []store.Hold) { v.verify(ctx, holds) })

@@ -15,12 +15,10 @@ import (
 
 func TestVerifyNamesWhatExportRepairs(t *testing.T) {
 	isolate(t)
-	minio, host := lab.StartMinIO(t), lab.StartRegistry(t).Host
-	bucket := minio.NewBucket(t)
-	t.Setenv("IMAGEVAULT_STORE", "s3://"+bucket)
-	t.Setenv("AWS_ENDPOINT_URL", minio.Endpoint)
+	useBucket(t)
+	host := lab.StartRegistry(t).Host
 	may := func(actions string) lab.Keys {
-		return minio.NewKeys(t, `{"Version":"2012-10-17","Statement":[{"Effect":"Allow","Resource":["arn:aws:s3:::*"],`+
+		return objectStore(t).NewKeys(t, `{"Version":"2012-10-17","Statement":[{"Effect":"Allow","Resource":["arn:aws:s3:::*"],`+
 			`"Action":["s3:ListBucket","s3:GetBucketLocation",`+actions+`]}]}`)
 	}
 	reader, writer := may(`"s3:GetObject"`), may(`"s3:GetObject","s3:PutObject"`)
@@ -65,7 +63,7 @@ func TestVerifyNamesWhatExportRepairs(t *testing.T) {
 	require.ErrorContains(t, err, "chose no image")
 }
 
-func TestVerifyReportsAnUnreadableHold(t *testing.T) {
+func TestAnUnreadableHoldIsNamed(t *testing.T) {
 	isolate(t)
 	image := lab.StartRegistry(t).Host + "/shop:v1"
 	lab.PushImage(t, image)
@@ -75,6 +73,8 @@ func TestVerifyReportsAnUnreadableHold(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(holds[0], []byte("{"), 0o600))
 
-	_, _, err = execute(t, "", "verify")
-	require.ErrorContains(t, err, strings.TrimPrefix(holds[0], defaultStore)+" is not a valid hold")
+	for _, args := range [][]string{{"verify"}, {"forget", image}} {
+		_, _, err = execute(t, "", args...)
+		require.ErrorContains(t, err, strings.TrimPrefix(holds[0], defaultStore)+" is not a valid hold")
+	}
 }

@@ -14,14 +14,16 @@ func newWithdrawCommand() *cobra.Command {
 		Use:     "withdraw",
 		Short:   "Remove the webhooks and release every waiting pod; the chart does this before an uninstall",
 		Example: "  imagevault withdraw",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE: func(command *cobra.Command, _ []string) error {
 			c, err := cluster.connect()
 			if err != nil {
 				return err
 			}
 			released, err := webhook.Withdraw(command.Context(), c)
-			fmt.Fprintf(command.OutOrStdout(), "Waiting pods released: %d.\n", released)
+			if err == nil || released > 0 {
+				fmt.Fprintf(command.OutOrStdout(), "Waiting pods released: %d.\n", released)
+			}
 			return err
 		},
 	}

@@ -6,10 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net/netip"
-	"net/url"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -30,7 +27,7 @@ type storeFlags struct {
 }
 
 func (f *storeFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.location, "store", "", "a directory or s3://bucket/prefix (default $IMAGEVAULT_STORE, or ./"+defaultStore+")")
+	cmd.Flags().Var((*nonEmpty)(&f.location), "store", "a directory or s3://bucket/prefix (default $IMAGEVAULT_STORE, or ./"+defaultStore+")")
 	f.registerS3(cmd, "")
 }
 
@@ -51,7 +48,7 @@ func (f *storeFlags) backend() (store.Backend, error) {
 	scheme, rest, isURL := strings.Cut(location, "://")
 	if !isURL {
 		// A backup that was meant for a bucket must not end up on the local disk.
-		if strings.HasPrefix(location, "s3:") || f.s3 != (store.S3Config{}) {
+		if strings.HasPrefix(location, "s3:") || f.s3 != (store.S3Config{}) || f.caFile != "" {
 			return nil, fmt.Errorf("the store %q is a directory, but S3 seems meant: write it as s3://bucket/prefix", location)
 		}
 		return store.NewDirectory(location), nil
@@ -82,7 +79,7 @@ func (f *storeFlags) roots() (*x509.CertPool, error) {
 	}
 	pem, err := os.ReadFile(f.caFile)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("read the trusted CA: %w", err)
 	}
 	return httpx.Roots(string(pem))
 }
@@ -107,13 +104,4 @@ func (f *storeFlags) openOrCreate(ctx context.Context) (*store.Store, error) {
 		return nil, err
 	}
 	return store.OpenOrCreate(ctx, backend)
-}
-
-// plainHTTP allows the given hosts to do without TLS, and loopback too, as Docker does.
-func plainHTTP(hosts []string) func(string) bool {
-	return func(host string) bool {
-		name := (&url.URL{Host: host}).Hostname()
-		address, _ := netip.ParseAddr(name)
-		return slices.Contains(hosts, host) || name == "localhost" || address.IsLoopback()
-	}
 }

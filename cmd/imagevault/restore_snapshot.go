@@ -3,13 +3,10 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -17,37 +14,6 @@ import (
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/store"
 )
-
-func listSnapshots(ctx context.Context, out io.Writer, s *store.Store, output string) error {
-	snapshots, damage := s.Snapshots(ctx)
-	if damage != nil && !store.Lacks(damage) {
-		return damage
-	}
-	if output == "json" {
-		return errors.Join(damage, writeSnapshotsJSON(ctx, out, s, snapshots))
-	}
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NAME\tTAKEN\tIMAGES\tMISSING\tHOLDER")
-	for _, snapshot := range snapshots {
-		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%s\n", snapshot.Name, snapshot.Time.Format(time.RFC3339), snapshot.Images, snapshot.Missing, snapshot.Holder)
-	}
-	return errors.Join(damage, table.Flush())
-}
-
-func writeSnapshotsJSON(ctx context.Context, out io.Writer, s *store.Store, snapshots []store.Snapshot) (failure error) {
-	type entry struct {
-		store.Snapshot
-		Contents []store.SnapshotImage `json:"contents"`
-	}
-	entries := make([]entry, len(snapshots))
-	for i, snapshot := range snapshots {
-		images, err := s.SnapshotImages(ctx, snapshot)
-		entries[i], failure = entry{snapshot, images}, errors.Join(failure, err)
-	}
-	encoder := json.NewEncoder(out)
-	encoder.SetIndent("", "  ")
-	return errors.Join(failure, encoder.Encode(entries))
-}
 
 // findSnapshot takes a name, or else a holder, which no two snapshots share.
 func findSnapshot(ctx context.Context, s *store.Store, name string) (store.Snapshot, error) {
@@ -99,16 +65,4 @@ func selectSnapshot(ctx context.Context, s *store.Store, name, namespace string,
 		return selection{}, fmt.Errorf("snapshot %s has no image from %s", snapshot.Name, cmp.Or(namespace, "any namespace"))
 	}
 	return chosen, nil
-}
-
-// forgetSnapshot removes the holder's snapshot, if it has one, once it holds nothing.
-func forgetSnapshot(ctx context.Context, s *store.Store, holder string) error {
-	holds, err := s.Holds(ctx)
-	if err != nil && !store.Lacks(err) {
-		return err
-	}
-	if slices.ContainsFunc(holds, func(hold store.Hold) bool { return hold.Holder == holder }) {
-		return nil
-	}
-	return s.RemoveSnapshot(ctx, store.Snapshot{Holder: holder})
 }
