@@ -138,7 +138,7 @@ func (p *pass) applyEnding(image *v1alpha1.ClusterImage, index int, r *run, end 
 		return
 	}
 	if end.death == nil && r.timedOut() {
-		end = r.died("", "") // it answered for what it had finished by then
+		end = &ending{death: overdue()} // it answered for what it had finished by then
 	}
 	switch {
 	case end.death == nil || end.disrupted:

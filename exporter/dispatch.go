@@ -31,14 +31,6 @@ func (p *pass) dispatch(ctx context.Context, waiting []*v1alpha1.ClusterImage) e
 	return err
 }
 
-// slotsFor keeps the last slot from retries, which may hang, so that a new image gets a Job at once.
-func (p *pass) slotsFor(c class) int {
-	if (c == awaitedRetry || c == plainRetry) && p.store.Spec.MaxConcurrentJobs > 1 {
-		return p.freeSlots() - 1
-	}
-	return p.freeSlots()
-}
-
 func (p *pass) export(ctx context.Context, batch []item) error {
 	registries, err := p.registriesFor(ctx, batch[0].ref)
 	if err != nil {

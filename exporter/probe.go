@@ -51,7 +51,7 @@ func (p *pass) probeIfDue(ctx context.Context) {
 func (p *pass) storeWorks(id string) {
 	status := &p.store.Status
 	if status.ID != "" && status.ID != id {
-		p.setRefilling(metav1.ConditionTrue, work.StoreChanged, "This is another or an emptied store, so every image is exported again.")
+		p.setCondition(v1alpha1.ConditionRefilling, metav1.ConditionTrue, work.StoreChanged, "This is another or an emptied store, so every image is exported again.")
 		p.forgetRounds()
 	}
 	status.ID, status.ProbedSettings, status.NextProbeAt = id, p.access.settings, nil
@@ -75,15 +75,11 @@ func (p *pass) trackRefill(ctx context.Context) error {
 	}
 	images, err := p.images(ctx, indexStore, p.store.Name)
 	if err == nil && !slices.ContainsFunc(images, func(image v1alpha1.ClusterImage) bool { return ofEarlierStore(&image, p.store) }) {
-		p.setRefilling(metav1.ConditionFalse, "Refilled", "Every image has been exported to this store, or has failed.")
+		p.setCondition(v1alpha1.ConditionRefilling, metav1.ConditionFalse, "Refilled", "Every image has been exported to this store, or has failed.")
 	}
 	return err
 }
 
 func (p *pass) setReady(status metav1.ConditionStatus, reason, message string) {
 	kube.SetReady(&p.store.Status.Conditions, p.store.Generation, status, reason, message)
-}
-
-func (p *pass) setRefilling(status metav1.ConditionStatus, reason, message string) {
-	p.setCondition(v1alpha1.ConditionRefilling, status, reason, message)
 }

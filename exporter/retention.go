@@ -31,7 +31,7 @@ func expired(image *v1alpha1.ClusterImage) bool {
 
 // tidy releases expired images and then prunes, one Job at a time.
 func (p *pass) tidy(ctx context.Context) error {
-	if !p.mayTidy() || p.slotsFor(plainRetry) <= 0 {
+	if !p.mayTidy() || p.spareSlots() <= 0 {
 		return nil
 	}
 	images, err := p.releasable(ctx)
@@ -60,10 +60,6 @@ func (p *pass) prune(ctx context.Context) error {
 func (p *pass) mayTidy() bool {
 	next := p.store.Status.NextPruneAt
 	return p.store.Ready() && (next == nil || p.due(next.Time)) && !p.runsTask(work.Release, work.Prune, work.DropSnapshot)
-}
-
-func (p *pass) runsTask(tasks ...work.Task) bool {
-	return slices.ContainsFunc(p.active, func(r *run) bool { return slices.Contains(tasks, r.task()) })
 }
 
 func (p *pass) releasable(ctx context.Context) ([]v1alpha1.ClusterImage, error) {
@@ -169,15 +165,9 @@ func (p *pass) answerPrune(r *run, end *ending) {
 // tidied reports whether a release or a prune succeeded. If it failed, the next is put off, the more
 // the longer that lasts.
 func (p *pass) tidied(r *run, end *ending) bool {
-	failure := end.death
-	if end.report != nil {
-		failure = end.report.Failure
-	}
-	if r.timedOut() {
-		failure = r.died("", "").death
-	}
+	failure := r.failure(end)
 	switch {
-	case end.disrupted || !p.current(r) || end.report != nil && end.report.Fault != nil:
+	case end.blameless() || !p.current(r):
 		return false
 	case failure == nil:
 		p.store.Status.NextPruneAt = nil
@@ -187,8 +177,4 @@ func (p *pass) tidied(r *run, end *ending) bool {
 	failingFor := p.now.Sub(meta.FindStatusCondition(p.store.Status.Conditions, v1alpha1.ConditionPruned).LastTransitionTime.Time)
 	p.store.Status.NextPruneAt = &metav1.Time{Time: p.now.Add(min(max(failingFor, 30*time.Second), 24*time.Hour))}
 	return false
-}
-
-func (p *pass) setCondition(kind string, status metav1.ConditionStatus, reason, message string) {
-	meta.SetStatusCondition(&p.store.Status.Conditions, metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message})
 }

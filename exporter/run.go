@@ -41,6 +41,9 @@ func (e *ending) answerOn(index int) (work.Answer, bool) {
 	return work.Answer{}, false
 }
 
+// blameless reports whether the cluster or the store cut the work short, so that it is worth doing again as it was.
+func (e *ending) blameless() bool { return e.disrupted || e.report != nil && e.report.Fault != nil }
+
 // runs lists the store's Jobs. A cache could miss the newest, or have a pod older than its Job.
 func (p *pass) runs(ctx context.Context) ([]*run, error) {
 	ofStore := []client.ListOption{client.InNamespace(p.Namespace), client.MatchingLabels{labelStoreUID: string(p.store.UID)}}
@@ -107,16 +110,36 @@ func (r *run) ending() *ending {
 	return nil
 }
 
+// failure says why a task that succeeds or fails as a whole did not succeed, if it is known.
+func (r *run) failure(end *ending) *work.Fault {
+	switch {
+	case r.timedOut():
+		return overdue()
+	case end.report != nil:
+		return end.report.Failure
+	}
+	return end.death
+}
+
 // notInReason matches what a kubelet may write and a condition may not, as in "OutOfephemeral-storage".
 var notInReason = regexp.MustCompile(`[^A-Za-z]`)
 
 func (r *run) died(reason, cause string) *ending {
 	if r.timedOut() {
-		reason, cause = batchv1.JobReasonDeadlineExceeded, "it ran past its deadline; raise spec.job.activeDeadlineSeconds on the ImageStore"
-	} else if r.pod != nil && r.pod.Status.Reason != "" {
+		return &ending{death: overdue()}
+	}
+	if r.pod != nil && r.pod.Status.Reason != "" {
 		reason, cause = notInReason.ReplaceAllString(r.pod.Status.Reason, ""), r.pod.Status.Message
 	}
-	return &ending{death: &work.Fault{Reason: reason, Message: "The Job ended without an answer: " + cause}, disrupted: r.disrupted()}
+	return &ending{death: noAnswer(reason, cause), disrupted: r.disrupted()}
+}
+
+func noAnswer(reason, cause string) *work.Fault {
+	return &work.Fault{Reason: reason, Message: "The Job ended without an answer: " + cause}
+}
+
+func overdue() *work.Fault {
+	return noAnswer(batchv1.JobReasonDeadlineExceeded, "it ran past its deadline; raise spec.job.activeDeadlineSeconds on the ImageStore")
 }
 
 func (r *run) finalCondition() *batchv1.JobCondition {

@@ -11,8 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/kube"
@@ -38,24 +36,6 @@ type taking struct {
 	export *v1alpha1.ClusterImageExport
 	// store is nil if it does not exist.
 	store *v1alpha1.ImageStore
-}
-
-func setupSnapshots(mgr ctrl.Manager, e *env) error {
-	toExportsOfStore := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, store client.Object) (requests []ctrl.Request) {
-		exports, err := e.exportsTo(ctx, store.GetName())
-		if err != nil {
-			ctrl.LoggerFrom(ctx).Error(err, "Cannot list ClusterImageExports")
-		}
-		for _, export := range exports {
-			requests = append(requests, requestFor(export.Name)...)
-		}
-		return requests
-	})
-	return ctrl.NewControllerManagedBy(mgr).
-		For(&v1alpha1.ClusterImageExport{}).
-		Watches(&v1alpha1.ImageStore{}, toExportsOfStore).
-		WithOptions(controller.Options{MaxConcurrentReconciles: 2, RateLimiter: kube.RetryWithin(30 * time.Second)}).
-		Complete(snapshotReconciler{e})
 }
 
 // exportsTo lists a store's exports. They belong to the cache.

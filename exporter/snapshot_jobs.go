@@ -12,7 +12,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/retry"
-	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
@@ -22,13 +21,6 @@ import (
 
 func needsJob(export *v1alpha1.ClusterImageExport) bool {
 	return export.Status.Snapshot != nil && (export.Status.CompletionTime == nil || export.DeletionTimestamp != nil)
-}
-
-func toStoreOfExport(_ context.Context, object client.Object) []ctrl.Request {
-	if export := object.(*v1alpha1.ClusterImageExport); needsJob(export) {
-		return requestFor(export.Spec.Store)
-	}
-	return nil
 }
 
 // stepOf names the export's next Job, where an export Job names its images. An answer counts only for its own step.
@@ -131,13 +123,7 @@ func (p *pass) answerDrop(ctx context.Context, export *v1alpha1.ClusterImageExpo
 
 // countFailure puts off the next Job, unless the cluster or the store was to blame.
 func (p *pass) countFailure(export *v1alpha1.ClusterImageExport, r *run, end *ending) {
-	failure := end.death
-	if end.report != nil {
-		failure = end.report.Failure
-	}
-	if r.timedOut() {
-		failure = r.died("", "").death
-	}
+	failure := r.failure(end)
 	if failure == nil || end.disrupted {
 		return
 	}

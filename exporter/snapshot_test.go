@@ -8,7 +8,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -35,13 +34,6 @@ func (f *fixture) awaitExport(export *v1alpha1.ClusterImageExport, reason string
 		ready := kube.Ready(export.Status.Conditions)
 		return ready.Reason == reason && ready.ObservedGeneration == export.Generation
 	}).Status
-}
-
-func (f *fixture) awaitExportGone(export *v1alpha1.ClusterImageExport) {
-	f.t.Helper()
-	kubetest.Eventually(f.t, "the export is gone", func() bool {
-		return apierrors.IsNotFound(f.Get(f.t.Context(), client.ObjectKeyFromObject(export), export.DeepCopy()))
-	})
 }
 
 func (j job) answerVerdicts(verdicts string) {
@@ -93,9 +85,7 @@ func TestSnapshotHasWhatRanAndSurvivesARestart(t *testing.T) {
 
 func TestSnapshotEndings(t *testing.T) {
 	f := newReadyFixture(t, nil)
-	installed := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: kube.Name}}
-	f.Add(t, installed)
-	defer func() { assert.NoError(t, f.Delete(t.Context(), installed)) }()
+	f.install()
 	app := []string{"registry.test/app:v1"}
 	f.addExported(app[0])
 	take := func(name string, policy v1alpha1.DeletionPolicy) *v1alpha1.ClusterImageExport {
@@ -108,21 +98,21 @@ func TestSnapshotEndings(t *testing.T) {
 	nothing := f.addExport("nothing", v1alpha1.ClusterImageExportSpec{})
 	assert.Equal(t, v1alpha1.PhaseFailed, f.awaitExport(nothing, "NothingMatched").Phase)
 	kubetest.Edit(t, f, nothing, func(export *v1alpha1.ClusterImageExport) { export.Spec.TTLSecondsAfterFinished = new(int32(0)) })
-	f.awaitExportGone(nothing)
+	f.awaitGone(nothing)
 
 	stuck := take("stuck", v1alpha1.DeletionDelete)
 	require.NoError(t, f.Delete(t.Context(), stuck))
 	f.nextJob(work.DropSnapshot).answer(work.Report{Failure: &work.Fault{Reason: "AccessDenied", Message: "may not delete"}})
 	f.awaitExport(stuck, "AccessDenied")
 	kubetest.Edit(t, f, stuck, func(export *v1alpha1.ClusterImageExport) { export.Spec.DeletionPolicy = v1alpha1.DeletionRetain })
-	f.awaitExportGone(stuck)
+	f.awaitGone(stuck)
 
 	dropped := take("dropped", v1alpha1.DeletionDelete)
 	require.NoError(t, f.Delete(t.Context(), dropped))
 	drop := f.nextJob(work.DropSnapshot)
 	assert.Equal(t, "exports/dropped", drop.order.Snapshot.Archives)
 	drop.answer(work.Report{StoreID: storeID})
-	f.awaitExportGone(dropped)
+	f.awaitGone(dropped)
 	f.nextJob(work.Prune).answer(work.Report{StoreID: storeID})
 
 	late := f.addExport("late", v1alpha1.ClusterImageExportSpec{AdditionalImages: append(app, "registry.test/slow:v1"), ActiveDeadlineSeconds: 1})
@@ -133,6 +123,31 @@ func TestSnapshotEndings(t *testing.T) {
 	f.editStore(func(spec *v1alpha1.ImageStoreSpec) { spec.S3.Bucket = "another" })
 	f.passProbe("second-store")
 	assert.Equal(t, v1alpha1.PhaseFailed, f.awaitExport(kept, "StoreReplaced").Phase)
+}
+
+func TestSnapshotOfSeveralPartsGoesOnAfterARestart(t *testing.T) {
+	f := newReadyFixture(t, nil)
+	model := f.addExported("registry.test/app:v1")
+	f.stop()
+	references := []string{model.Spec.Image}
+	for n := range work.MaxVerifyImages {
+		image := f.addImage(fmt.Sprint("registry.test/app:", n))
+		kubetest.EditStatus(t, f, image, func(image *v1alpha1.ClusterImage) { image.Status = model.Status })
+		references = append(references, image.Spec.Image)
+	}
+	export := f.addExport("large", v1alpha1.ClusterImageExportSpec{AdditionalImages: references})
+	f.start()
+
+	first := f.nextJob(work.WriteSnapshot)
+	require.Equal(t, []int{0, 2}, []int{first.order.Snapshot.Part, first.order.Snapshot.Parts})
+	first.answerVerdicts(strings.Repeat("s", len(first.order.Images)))
+	f.stop()
+	f.start()
+	second := f.nextJob(work.WriteSnapshot)
+	require.Equal(t, 1, second.order.Snapshot.Part)
+	require.ElementsMatch(t, references, append(first.references(), second.references()...))
+	second.answerVerdicts("s")
+	require.EqualValues(t, len(references), f.awaitExport(export, reasonExported).Succeeded)
 }
 
 func TestLargeSnapshotsAreCutIntoOrdersThatFit(t *testing.T) {

@@ -20,10 +20,10 @@ type sourced struct {
 	ref imageref.Ref
 }
 
-// checkSources gives the next page to a Job when it is due. It leaves the last slot to exports.
+// checkSources gives the next page to a Job when it is due.
 func (p *pass) checkSources(ctx context.Context) error {
 	status := &p.store.Status.SourceCheck
-	if !p.store.Ready() || !p.sourcesDue() || p.slotsFor(plainRetry) <= 0 || slices.ContainsFunc(p.active, (*run).checksSources) {
+	if !p.store.Ready() || !p.sourcesDue() || !p.mayStartChore(work.CheckSource) {
 		return nil
 	}
 	images, err := p.imagesInUse(ctx)
@@ -54,8 +54,6 @@ func (p *pass) checkSources(ctx context.Context) error {
 	p.launch(ctx, job, order, subjects)
 	return nil
 }
-
-func (r *run) checksSources() bool { return r.task() == work.CheckSource }
 
 // sourcesDue follows each page with its share of the interval, so that all pages together fill one.
 func (p *pass) sourcesDue() bool {

@@ -30,7 +30,7 @@ func (p *pass) answerSourceCheck(ctx context.Context, r *run, end *ending) error
 	if status.Current == nil || status.Current.Job != r.job.Name {
 		return nil
 	}
-	if end.disrupted || end.report != nil && end.report.Fault != nil {
+	if end.blameless() {
 		status.Current = nil
 		return nil
 	}

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -108,10 +110,6 @@ func (p *pass) startJobs(ctx context.Context) error {
 	return p.continueRound(ctx)
 }
 
-func (p *pass) freeSlots() int {
-	return int(p.store.Spec.MaxConcurrentJobs) - len(p.active)
-}
-
 // due reports whether a time has come, and if not, has the store looked at again then.
 func (p *pass) due(at time.Time) bool {
 	if !at.After(p.now) {
@@ -121,6 +119,10 @@ func (p *pass) due(at time.Time) bool {
 		p.wakeAt = at
 	}
 	return false
+}
+
+func (p *pass) setCondition(kind string, status metav1.ConditionStatus, reason, message string) {
+	meta.SetStatusCondition(&p.store.Status.Conditions, metav1.Condition{Type: kind, Status: status, Reason: reason, Message: message})
 }
 
 func (p *pass) save(ctx context.Context) error {

@@ -3,7 +3,6 @@ package exporter
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -42,11 +41,11 @@ func (p *pass) scheduleRound() {
 	}
 }
 
-// continueRound gives the round's next page to a Job. A round has one Job at a time, and leaves the
-// last slot to exports. It hashes first, so that the check of presence meets the marks of shared blobs.
+// continueRound gives the round's next page to a Job. It hashes first, so that the check of presence
+// meets the marks of shared blobs.
 func (p *pass) continueRound(ctx context.Context) error {
 	round := p.store.Status.Verify.Current
-	if round == nil || !p.store.Ready() || p.slotsFor(plainRetry) <= 0 || slices.ContainsFunc(p.active, (*run).verifies) {
+	if round == nil || !p.mayStartChore(work.CheckContent, work.CheckPresence) {
 		return nil
 	}
 	images, err := p.images(ctx, indexStore, p.store.Name)
@@ -80,25 +79,6 @@ func (p *pass) continueRound(ctx context.Context) error {
 	return nil
 }
 
-func (r *run) verifies() bool {
-	return r.task() == work.CheckContent || r.task() == work.CheckPresence
-}
-
-// yieldOnlySlot ends a checking Job that a new export would have to wait for. Its page is done again.
-func (p *pass) yieldOnlySlot(ctx context.Context, waiting []*v1alpha1.ClusterImage) error {
-	if p.freeSlots() > 0 || len(p.active) != 1 || !p.active[0].verifies() && !p.active[0].checksSources() {
-		return nil
-	}
-	if !slices.ContainsFunc(p.dueItems(waiting), func(it item) bool { return it.class != plainRetry }) {
-		return nil
-	}
-	if err := p.deleteJobs(ctx, p.active); err != nil {
-		return err
-	}
-	p.active = nil
-	return nil
-}
-
 func (p *pass) endRound() {
 	status := &p.store.Status.Verify
 	last, now := status.Current.VerifyRound, &metav1.Time{Time: p.now}
@@ -108,11 +88,11 @@ func (p *pass) endRound() {
 		p.now.UTC().Format(time.RFC3339), last.Present, last.Damaged, last.Unchecked, last.Hashed, humanize.IBytes(uint64(max(last.HashedBytes, 0))))
 	switch {
 	case last.Damaged > 0:
-		p.setVerified(metav1.ConditionFalse, "DamageFound", summary+" Damaged images are exported again; status.verify.last.findings names them.")
+		p.setCondition(v1alpha1.ConditionVerified, metav1.ConditionFalse, "DamageFound", summary+" Damaged images are exported again; status.verify.last.findings names them.")
 	case last.Unchecked > 0:
-		p.setVerified(metav1.ConditionUnknown, "Incomplete", summary+" See status.verify.last.findings.")
+		p.setCondition(v1alpha1.ConditionVerified, metav1.ConditionUnknown, "Incomplete", summary+" See status.verify.last.findings.")
 	default:
-		p.setVerified(metav1.ConditionTrue, reasonSound, summary)
+		p.setCondition(v1alpha1.ConditionVerified, metav1.ConditionTrue, reasonSound, summary)
 	}
 }
 
@@ -121,12 +101,8 @@ func (p *pass) forgetRounds() {
 	status := &p.store.Status.Verify
 	if status.Current != nil || status.Last != nil {
 		status.Current, status.Last, status.IdleSince = nil, nil, nil
-		p.setVerified(metav1.ConditionUnknown, work.StoreChanged, "This is another or an emptied store, which no round has verified yet.")
+		p.setCondition(v1alpha1.ConditionVerified, metav1.ConditionUnknown, work.StoreChanged, "This is another or an emptied store, which no round has verified yet.")
 	}
-}
-
-func (p *pass) setVerified(status metav1.ConditionStatus, reason, message string) {
-	p.setCondition(v1alpha1.ConditionVerified, status, reason, message)
 }
 
 // announceRound emits an event for a result that has just been saved.

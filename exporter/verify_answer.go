@@ -57,8 +57,7 @@ func tally(round *v1alpha1.VerifyProgress, r *run, end *ending) {
 		round.Hashed += found[work.Sound]
 		round.HashedBytes += end.report.Verification.HashedBytes
 	}
-	blameless := end.disrupted || end.report != nil && end.report.Fault != nil
-	again := found[work.NotReached] > 0 && (blameless || hashedSome)
+	again := found[work.NotReached] > 0 && (end.blameless() || hashedSome)
 	for index, subject := range r.images() {
 		name, _, _ := strings.Cut(subject, "@")
 		if verdict := end.report.VerdictOn(index); verdict == work.Damaged {
