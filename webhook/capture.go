@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 )
@@ -32,21 +31,15 @@ func setupCapture(mgr ctrl.Manager, r *recorder) error {
 		r.listen(r.pods, onChange(c.podChanged)),
 		r.listen(r.images, onChange(c.imageChanged)),
 		r.listen(r.namespaces, onChange(c.namespaceChanged)),
-		mgr.Add(manager.RunnableFunc(c.lead)),
+		mgr.Add(r.repeatWhileLeading(c.resync, resyncInterval, c.queueAll)),
 	)
 }
 
-func (c *capture) lead(ctx context.Context) error {
-	if !c.waitUntilReady(ctx) {
-		return nil
+func (c *capture) queueAll(context.Context) {
+	c.leading.Store(true) // first, so that no pod falls between this list and podChanged
+	for _, name := range c.pods.GetIndexer().ListIndexFuncValues(indexImage) {
+		c.queue.Add(name)
 	}
-	c.leading.Store(true)
-	c.resync.repeat(ctx, resyncInterval, func() {
-		for _, name := range c.pods.GetIndexer().ListIndexFuncValues(indexImage) {
-			c.queue.Add(name)
-		}
-	})
-	return nil
 }
 
 func (c *capture) podChanged(_, p *pod) {

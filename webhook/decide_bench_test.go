@@ -68,8 +68,8 @@ func numberedImage(i int) string {
 
 // admitterKnowing fills the caches by hand, with exported images and one policy under Enforce.
 func admitterKnowing(b *testing.B, images int) *admitter {
-	m := &memory{parser: newParser(Options{}), meters: newMeters(nil)}
-	m.images = cache.NewSharedIndexInformer(nil, &v1alpha1.ClusterImage{}, 0, cache.Indexers{indexCovers: m.covers})
+	m := &memory{Options: Options{MaxPendingImages: 500}, parser: newParser(Options{}), meters: newMeters(nil)}
+	m.images = cache.NewSharedIndexInformer(nil, &v1alpha1.ClusterImage{}, 0, cache.Indexers{indexCovers: m.covers, indexOwed: owedTo})
 	m.stores = cache.NewSharedIndexInformer(nil, &v1alpha1.ImageStore{}, 0, nil)
 	named := metav1.ObjectMeta{Name: "default"}
 	m.policies.Store(&map[string]*policy.Policy{named.Name: policy.Compile(&v1alpha1.ImagePolicy{

@@ -19,22 +19,15 @@ func (s signal) raise() {
 	}
 }
 
-// repeat runs the task now, on each request and at least once an interval, until the context ends.
-func (s signal) repeat(ctx context.Context, interval time.Duration, task func()) {
-	for ctx.Err() == nil {
-		started := time.Now()
-		task()
-		// A storm of requests must not take a whole core.
-		pause(ctx, nil, min(9*time.Since(started), time.Second))
-		pause(ctx, s, interval)
-	}
-}
-
 // repeatWhileLeading runs a task on each signal and at least once an interval, from when memory is full.
 func (m *memory) repeatWhileLeading(wake signal, interval time.Duration, task func(context.Context)) manager.RunnableFunc {
 	return func(ctx context.Context) error {
-		if m.waitUntilReady(ctx) {
-			wake.repeat(ctx, interval, func() { task(ctx) })
+		for ready := m.waitUntilReady(ctx); ready && ctx.Err() == nil; {
+			started := time.Now()
+			task(ctx)
+			// A storm of requests must not take a whole core.
+			pause(ctx, nil, min(9*time.Since(started), time.Second))
+			pause(ctx, wake, interval)
 		}
 		return nil
 	}
