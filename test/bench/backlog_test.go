@@ -51,24 +51,34 @@ func newDeployer(b *testing.B) *deployer {
 	return &deployer{b: b, client: cluster.Client(b), namespace: cluster.NewNamespace(b)}
 }
 
-// deploy returns the time from the first pod's creation until every image is Exported.
+// deploy times new images on a store that has nothing else to do.
 func (d *deployer) deploy(count int) time.Duration {
-	waiting := map[string]bool{}
-	var pods []*corev1.Pod
+	pods := d.newPods(count)
+	kubetest.Eventually(d.b, "earlier Jobs are gone", func() bool { return cluster.Kubectl(d.b, "get", "jobs", "-n", cluster.Namespace, "-o", "name") == "" })
+	return d.untilExported(pods)
+}
+
+// newPods pushes an image for each.
+func (d *deployer) newPods(count int) (pods []*corev1.Pod) {
 	for range count {
 		d.made++
 		image := fmt.Sprintf("%s/%s/app-%d:v1", cluster.Registry, d.namespace, d.made)
 		lab.PushRunnable(d.b, image)
-		waiting[image], pods = true, append(pods, &corev1.Pod{
+		pods = append(pods, &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Namespace: d.namespace, GenerateName: "app-"},
 			Spec:       corev1.PodSpec{SchedulerName: "nobody", Containers: []corev1.Container{{Name: "app", Image: image}}},
 		})
 	}
-	kubetest.Eventually(d.b, "earlier Jobs are gone", func() bool { return cluster.Kubectl(d.b, "get", "jobs", "-n", cluster.Namespace, "-o", "name") == "" })
+	return pods
+}
+
+// untilExported returns the time from the first pod's creation until every image is Exported.
+func (d *deployer) untilExported(pods []*corev1.Pod) time.Duration {
 	exported := d.watch(&v1alpha1.ClusterImageList{}, client.MatchingLabels{v1alpha1.LabelFirstSeenIn: d.namespace}, client.MatchingFields{"status.phase": "Exported"})
 	defer exported.Stop()
-	start := time.Now()
+	start, waiting := time.Now(), map[string]bool{}
 	for _, pod := range pods {
+		waiting[pod.Spec.Containers[0].Image] = true
 		require.NoError(d.b, d.client.Create(d.b.Context(), pod))
 	}
 	for len(waiting) > 0 {

@@ -32,7 +32,7 @@ func BenchmarkManager(b *testing.B) {
 			c := cluster.Client(b)
 			cluster.Install(b, "replicas=1")
 			images := seedRecords(b, c, size.images)
-			restart := stopManager(b)
+			restart := cluster.StopManager(b)
 			seedPods(b, c, size.pods, images)
 			start := time.Now()
 			restart()

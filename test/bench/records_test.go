@@ -37,7 +37,7 @@ func seedRecords(b *testing.B, c client.Client, count int) records {
 	for i := range seeded {
 		seeded[i] = newRecord(b, fmt.Sprintf("%s/team-%d/service-%d:v1.%d.0", cluster.Registry, i%50, i/10, i%10))
 	}
-	restart := stopManager(b)
+	restart := cluster.StopManager(b)
 	b.Cleanup(func() {
 		seeded.each(b, func(record *v1alpha1.ClusterImage) error {
 			return client.IgnoreNotFound(c.Delete(context.Background(), record))
@@ -84,17 +84,5 @@ func (r records) requireUntouched(b *testing.B, c client.Client) {
 	}
 	for _, record := range r {
 		require.Equal(b, record.ResourceVersion, versions[record.Name], "ClusterImage %s was written to", record.Name)
-	}
-}
-
-// stopManager scales the manager to zero until the returned function is called.
-func stopManager(b *testing.B) (restart func()) {
-	kubectl := func(args ...string) string { return cluster.Kubectl(b, append(args, "-n", cluster.Namespace)...) }
-	replicas := kubectl("get", "deployment/imagevault", "-o", "jsonpath={.spec.replicas}")
-	kubectl("scale", "deployment/imagevault", "--replicas=0")
-	kubectl("wait", "--for=delete", "pods", "-l", "app.kubernetes.io/component=manager", "--timeout=3m")
-	return func() {
-		kubectl("scale", "deployment/imagevault", "--replicas="+replicas)
-		kubectl("rollout", "status", "deployment/imagevault", "--timeout=3m")
 	}
 }

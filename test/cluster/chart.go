@@ -47,6 +47,19 @@ func Uninstall(t testing.TB) {
 	helmWait(t, nil, "uninstall", Release, "--ignore-not-found")
 }
 
+// StopManager scales the manager to zero until the returned function is called.
+func StopManager(t testing.TB) (restart func()) {
+	t.Helper()
+	kubectl := func(args ...string) string { return Kubectl(t, append(args, "-n", Namespace)...) }
+	replicas := kubectl("get", "deployment/imagevault", "-o", "jsonpath={.spec.replicas}")
+	kubectl("scale", "deployment/imagevault", "--replicas=0")
+	kubectl("wait", "--for=delete", "pods", "-l", "app.kubernetes.io/component=manager", "--timeout", timeout)
+	return func() {
+		kubectl("scale", "deployment/imagevault", "--replicas="+replicas)
+		kubectl("rollout", "status", "deployment/imagevault", "--timeout", timeout)
+	}
+}
+
 // Render returns the chart as GitOps tools render it, with the values of [Install].
 func Render(t testing.TB, values ...string) string {
 	t.Helper()

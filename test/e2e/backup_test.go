@@ -37,7 +37,7 @@ func TestBackupToBucket(t *testing.T) {
 		multi, multiDigest := u.image("multi"), lab.PushIndex(t, u.image("multi"))
 		u.deploy(u.newIdlePod(multi))
 
-		restart := stopManager(t)
+		restart := cluster.StopManager(t)
 		unseen, unseenDigest := u.pushRunnable("unseen")
 		u.add(u.newIdlePod(unseen))
 		restart()

@@ -143,18 +143,6 @@ func (u *user) awaitStoreFault(words string) {
 	})
 }
 
-// stopManager scales the manager to zero until the returned function is called.
-func stopManager(t *testing.T) (restart func()) {
-	t.Helper()
-	replicas := cluster.Kubectl(t, "get", "deployment/imagevault", "-n", cluster.Namespace, "-o", "jsonpath={.spec.replicas}")
-	cluster.Kubectl(t, "scale", "deployment/imagevault", "-n", cluster.Namespace, "--replicas=0")
-	kubetest.Eventually(t, "the manager is gone", func() bool { return len(managerPods(t)) == 0 })
-	return func() {
-		cluster.Kubectl(t, "scale", "deployment/imagevault", "-n", cluster.Namespace, "--replicas="+replicas)
-		cluster.Kubectl(t, "rollout", "status", "deployment/imagevault", "-n", cluster.Namespace, "--timeout=2m")
-	}
-}
-
 func managerPods(t *testing.T) []string {
 	return strings.Fields(cluster.Kubectl(t, "get", "pods", "-n", cluster.Namespace, "-l", "app.kubernetes.io/component=manager", "-o", "name"))
 }

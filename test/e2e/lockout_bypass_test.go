@@ -34,7 +34,7 @@ func testBypass(t *testing.T) {
 	require.Error(t, err)
 	require.Contains(t, refusal, "--reason")
 
-	restart := sync.OnceFunc(stopManager(t))
+	restart := sync.OnceFunc(cluster.StopManager(t))
 	defer restart()
 	require.Contains(t, opened.bypass("1h"), "Waiting pods released: 1.")
 	opened.awaitRunning(released)

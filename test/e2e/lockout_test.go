@@ -47,7 +47,7 @@ func testManagerDown(t *testing.T, exempt string) {
 	enforced.awaitDenying()
 	existing := waiting.addWaitingPod(waiting.image("app"))
 
-	restart := stopManager(t)
+	restart := cluster.StopManager(t)
 	defer restart() // which takes a new pod in imagevault's own namespace
 	waiting.requireUnanswered()
 	enforced.requireUnanswered()
@@ -150,7 +150,7 @@ func testUninstall(t *testing.T) {
 	u.awaitGating()
 	image, _ := u.pushRunnable("app")
 	pod := u.addWaitingPod(image)
-	stopManager(t) // the harder case: no manager can lift the gate
+	cluster.StopManager(t) // the harder case: no manager can lift the gate
 
 	cluster.Uninstall(t)
 	require.NotContains(t, cluster.Kubectl(t, "get", "validatingwebhookconfigurations,mutatingwebhookconfigurations", "-o", "name"), kube.Name)
