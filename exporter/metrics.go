@@ -64,7 +64,7 @@ func setupGauges(mgr ctrl.Manager, e *env) error {
 	if e.Metrics == nil {
 		return nil
 	}
-	return e.Metrics.Register(kube.ClusterGauges{
+	return e.Metrics.Register(&kube.ClusterGauges{
 		Elected: mgr.Elected(), Measure: e.measureStores,
 		Gauges: []*prometheus.Desc{imagesByPhase, exportedBytes, damagedImages, lastCopyImages, storeCondition},
 	})

@@ -73,13 +73,17 @@ func findManager(ctx context.Context, c client.Reader, configuration *admissionv
 	return options, &ManagerState{deployment.Namespace, deployment.Status.ReadyReplicas}, nil
 }
 
-// readMemory fills a memory once, without pods. Its informers never run: they only hold what was listed.
-func readMemory(ctx context.Context, c client.Reader, options Options) (*memory, error) {
+// newListedMemory has no pods, and informers that never run: they only hold what is put in them.
+func newListedMemory(options Options) *memory {
 	m := &memory{Options: options, parser: newParser(options)}
 	m.images = cache.NewSharedIndexInformer(nil, &v1alpha1.ClusterImage{}, 0, cache.Indexers{indexCovers: m.covers, indexOwed: owedTo})
 	m.stores = cache.NewSharedIndexInformer(nil, &v1alpha1.ImageStore{}, 0, nil)
 	m.namespaces = cache.NewSharedIndexInformer(nil, &corev1.Namespace{}, 0, nil)
-	policies := map[string]*policy.Policy{}
+	return m
+}
+
+func readMemory(ctx context.Context, c client.Reader, options Options) (*memory, error) {
+	m, policies := newListedMemory(options), map[string]*policy.Policy{}
 	m.policies.Store(&policies)
 	return m, errors.Join(
 		eachListed[v1alpha1.ImagePolicyList](ctx, c, func(p *v1alpha1.ImagePolicy) { policies[p.Name] = policy.Compile(p) }),

@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"context"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 	"github.com/prometheus/client_golang/prometheus"
@@ -16,6 +17,7 @@ import (
 var (
 	runningImages = prometheus.NewDesc("imagevault_running_images", "Images that pods run and that a policy sends to the store.", []string{"store"}, nil)
 	runningAtRisk = prometheus.NewDesc("imagevault_running_images_without_backup", "Running images that are not exported.", []string{"store"}, nil)
+	longestWait   = prometheus.NewDesc("imagevault_longest_backup_wait_seconds", "The age of the oldest running image that is not exported, or 0.", []string{"store"}, nil)
 	rescuedNow    = prometheus.NewDesc("imagevault_rescued_containers", "Containers that use the stored copy of their image.", nil, nil)
 	rescueProved  = prometheus.NewDesc("imagevault_rescue_ready", "1 if a policy that rescues has the condition RescueReady, or else 0.", []string{"policy"}, nil)
 )
@@ -24,8 +26,8 @@ func setupGauges(mgr ctrl.Manager, m *memory) error {
 	if m.Metrics == nil {
 		return nil
 	}
-	return m.Metrics.Register(kube.ClusterGauges{
-		Elected: mgr.Elected(), Gauges: []*prometheus.Desc{runningImages, runningAtRisk, rescuedNow, rescueProved},
+	return m.Metrics.Register(&kube.ClusterGauges{
+		Elected: mgr.Elected(), Gauges: []*prometheus.Desc{runningImages, runningAtRisk, longestWait, rescuedNow, rescueProved},
 		Measure: func(ctx context.Context, set kube.SetGauge) error {
 			if err := m.ready(); err != nil {
 				return err
@@ -42,8 +44,14 @@ type runningImage struct {
 	digest      digest.Digest
 }
 
+// oldestUse is an image's place in the oldest pod that runs it, and when that pod was created.
+type oldestUse struct {
+	slot
+	since time.Time
+}
+
 func (m *memory) measurePods(set kube.SetGauge) {
-	running, rescued := map[runningImage]*image{}, 0.0
+	running, rescued := map[runningImage]oldestUse{}, 0.0
 	for _, object := range m.pods.GetStore().List() {
 		p := object.(*pod)
 		for _, s := range p.slots {
@@ -52,7 +60,10 @@ func (m *memory) measurePods(set kube.SetGauge) {
 			}
 			rescued += kube.OneIf(s.ticket != "")
 			for _, store := range m.storesFor(p, s.ref) {
-				running[runningImage{store, s.name, s.running}] = s.image
+				key := runningImage{store, s.name, s.running}
+				if oldest, known := running[key]; !known || oldest.since.After(p.CreationTimestamp.Time) {
+					running[key] = oldestUse{s, p.CreationTimestamp.Time}
+				}
 			}
 		}
 	}
@@ -60,22 +71,26 @@ func (m *memory) measurePods(set kube.SetGauge) {
 	m.measureRunning(running, set)
 }
 
-func (m *memory) measureRunning(running map[runningImage]*image, set kube.SetGauge) {
-	all, atRisk := map[string]float64{}, map[string]float64{}
+// measureRunning judges as `imagevault status` does, to which the alert sends people.
+func (m *memory) measureRunning(running map[runningImage]oldestUse, set kube.SetGauge) {
+	all, atRisk, waits := map[string]float64{}, map[string]float64{}, map[string]float64{}
 	for _, store := range m.stores.GetStore().ListKeys() {
 		all[store] = 0
 	}
-	for key, wanted := range running {
-		if key.digest != "" {
-			ref := wanted.ref.At(key.digest)
-			wanted = &image{ref: ref, name: ref.String()}
-		}
+	for key, used := range running {
 		all[key.store]++
-		atRisk[key.store] += kube.OneIf(!m.exported(m.recordOf(key.store, wanted)))
+		if missing, lacking := m.lackIn(key.store, used.slot); lacking {
+			if record := m.recordFor(missing); record != nil {
+				used.since = record.CreationTimestamp.Time // pods come and go
+			}
+			atRisk[key.store]++
+			waits[key.store] = max(waits[key.store], time.Since(used.since).Seconds())
+		}
 	}
 	for store, count := range all {
 		set(runningImages, count, store)
 		set(runningAtRisk, atRisk[store], store)
+		set(longestWait, waits[store], store)
 	}
 }
 

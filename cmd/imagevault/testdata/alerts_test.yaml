@@ -5,7 +5,8 @@ tests:
   - name: passing trouble wakes nobody
     interval: 5m
     input_series:
-      - {series: 'imagevault_running_images_without_backup{store="default",pod="a"}', values: 2x9 0x14}
+      - {series: 'imagevault_running_images_without_backup{store="default",pod="a"}', values: 2x24}
+      - {series: 'imagevault_longest_backup_wait_seconds{store="default",pod="a"}', values: 0+300x9 40x14}
       - {series: 'imagevault_store_condition{store="default",condition="Ready",pod="a"}', values: 0 0 1x22}
       - {series: 'imagevault_store_condition{store="default",condition="JobsHealthy",pod="a"}', values: 0 0 1x22}
       - {series: 'imagevault_store_condition{store="default",condition="Refilling",pod="a"}', values: 0x24}
@@ -42,6 +43,7 @@ tests:
       - {series: 'imagevault_certificate_expiry_timestamp_seconds{pod="a"}', values: 864000x24}
       - {series: 'imagevault_certificate_expiry_timestamp_seconds{pod="b"}', values: 432000x24}
       - {series: 'imagevault_running_images_without_backup{store="default",pod="b"}', values: 2x24}
+      - {series: 'imagevault_longest_backup_wait_seconds{store="default",pod="a"}', values: 0+300x24}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 2h

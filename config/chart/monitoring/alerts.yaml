@@ -9,8 +9,11 @@ groups:
         annotations:
           summary: No manager reports on an ImageStore. Check that one is running, leading and scraped.
       - alert: ImagevaultRunningImagesWithoutBackup
-        expr: max by (store) (imagevault_running_images_without_backup) > 0
-        for: 1h
+        # A busy cluster always has some image on its way, so the count alone says nothing.
+        expr: |
+          max by (store) (imagevault_running_images_without_backup) > 0
+            and max by (store) (imagevault_longest_backup_wait_seconds) > 1800
+        for: 30m
         labels: {severity: warning}
         annotations:
           summary: "Store {{ $labels.store }} lacks {{ $value }} of the images that run. See: imagevault status"
