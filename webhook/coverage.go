@@ -137,6 +137,6 @@ func (s *survey) coverage() *Coverage {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Workload, b.Workload), cmp.Compare(a.Image, b.Image))
 	})
 	exported := s.exportedRecords()
-	c.LastCopies, c.Exported = lastCopiesAmong(exported), s.sizesOf(exported)
+	c.UnreadyStores, c.LastCopies, c.Exported = s.unreadyStores(), lastCopiesAmong(exported), s.sizesOf(exported)
 	return c
 }

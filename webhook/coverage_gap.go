@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/opencontainers/go-digest"
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/kube"
@@ -85,10 +86,15 @@ func diagnose(l lack, store *v1alpha1.ImageStore, record *v1alpha1.ClusterImage)
 	}
 	ready := kube.Ready(record.Status.Conditions)
 	if record.Status.Phase == v1alpha1.PhaseFailed {
-		cure = fmt.Sprintf(`Mend that; then, to try again at once: kubectl annotate clusterimage %s --overwrite %s="$(date +%%s)"`,
-			record.Name, v1alpha1.AnnotationRequestedAt)
+		return ready.Reason, ready.Message, fmt.Sprintf(
+			`Mend that; then, to try again at once: kubectl annotate clusterimage %s --overwrite %s="$(date +%%s)"`, record.Name, v1alpha1.AnnotationRequestedAt)
 	}
-	return ready.Reason, ready.Message, cure
+	// An image in the queue does not say that the Jobs before it are stuck.
+	if meta.IsStatusConditionFalse(store.Status.Conditions, v1alpha1.ConditionJobsHealthy) {
+		trouble := meta.FindStatusCondition(store.Status.Conditions, v1alpha1.ConditionJobsHealthy)
+		return "JobsUnhealthy", trouble.Message, "Mend what hinders the Jobs; see: kubectl describe imagestore " + l.store
+	}
+	return ready.Reason, ready.Message, ""
 }
 
 func (s *survey) cureByManager() string {

@@ -10,7 +10,19 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/kube"
 )
+
+func (m *memory) unreadyStores() []UnreadyStore {
+	unready := []UnreadyStore{}
+	for _, name := range slices.Sorted(slices.Values(m.stores.GetStore().ListKeys())) {
+		if store := lookup[v1alpha1.ImageStore](m.stores, name); !store.Ready() {
+			why := kube.Ready(store.Status.Conditions)
+			unready = append(unready, UnreadyStore{name, why.Reason, why.Message})
+		}
+	}
+	return unready
+}
 
 // exportedRecords are in order of store, repository and image.
 func (m *memory) exportedRecords() (records []*v1alpha1.ClusterImage) {

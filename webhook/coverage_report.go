@@ -4,6 +4,8 @@ package webhook
 type Coverage struct {
 	// Manager is the manager's Deployment, or nil if there is none.
 	Manager *ManagerState `json:"manager"`
+	// UnreadyStores leave coverage as it is, for an outage undoes no export.
+	UnreadyStores []UnreadyStore `json:"unreadyStores"`
 	// Total counts an image once, however many namespaces run it.
 	Total      Tally             `json:"total"`
 	Namespaces []NamespaceTally  `json:"namespaces"`
@@ -22,6 +24,13 @@ type ManagerState struct {
 
 // Up reports whether any replica is ready.
 func (m *ManagerState) Up() bool { return m != nil && m.ReadyReplicas > 0 }
+
+// UnreadyStore is an ImageStore whose Ready condition is not true.
+type UnreadyStore struct {
+	Store   string `json:"store"`
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+}
 
 // Tally counts references. Images is the sum of the rest.
 type Tally struct {

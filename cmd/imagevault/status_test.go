@@ -1,9 +1,11 @@
 package main
 
 import (
+	"encoding/base64"
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -17,6 +19,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imageref"
@@ -66,6 +70,7 @@ func TestStatusNamesEachGapWithItsCauseAndCure(t *testing.T) {
 	text, _ = in.status()
 	assert.Contains(t, text, "Wait for its export")
 	assert.NotContains(t, text, "manager")
+	assert.NotContains(t, text, "not ready")
 
 	assert.False(t, in.report("-n", other).Complete)
 	assert.True(t, in.report("-n", other, "--selected-only").Complete)
@@ -75,6 +80,10 @@ func TestStatusNamesEachGapWithItsCauseAndCure(t *testing.T) {
 		record.Labels = map[string]string{v1alpha1.LabelFirstSeenIn: in.shop}
 	})
 	assert.Equal(t, "NamespaceAtLimit", in.report().reasons()["r.test/new:1"])
+	kubetest.EditStatus(t, in, in.store, func(store *v1alpha1.ImageStore) {
+		meta.SetStatusCondition(&store.Status.Conditions, metav1.Condition{Type: v1alpha1.ConditionJobsHealthy, Status: metav1.ConditionFalse, Reason: "Played"})
+	})
+	assert.Subset(t, in.report().reasons(), map[string]string{"r.test/queued:1": "JobsUnhealthy", "r.test/private:1": "Unauthorized"})
 	kubetest.Edit(t, in, in.store, func(store *v1alpha1.ImageStore) { store.Spec.Suspend = true })
 	assert.Equal(t, "StoreSuspended", in.report().reasons()["r.test/queued:1"])
 }
@@ -93,7 +102,10 @@ func TestStatusWantsTheDigestThatRunsInEveryStoreAsItIsNow(t *testing.T) {
 	assert.True(t, in.report().Complete)
 
 	in.setStore("first", metav1.ConditionFalse, "The bucket is gone.")
-	assert.True(t, in.report().Complete, "an outage undoes no export")
+	assert.Equal(t, []webhook.UnreadyStore{{Store: "default", Reason: "Played", Message: "The bucket is gone."}}, in.report().UnreadyStores)
+	text, err := in.status()
+	require.NoError(t, err, "an outage undoes no export")
+	assert.Regexp(t, "ImageStore default is not ready.*The bucket is gone.", text)
 	in.setStore("second", metav1.ConditionFalse, "The bucket is gone.")
 	assert.Contains(t, in.report().Gaps[0].Cause, "The bucket is gone.")
 	in.setStore("second", metav1.ConditionTrue, "It works.")
@@ -163,7 +175,8 @@ func TestStatusCountsTheBytesThatTheStoreHas(t *testing.T) {
 	lab.Push(t, web+":2", derived)
 	lab.Push(t, web+":latest", derived)
 	lab.Push(t, worker+":1", base)
-	_, _, err = execute(t, "", "export", web+":1", web+":2", web+":latest", worker+":1")
+	images := []string{web + ":1", web + ":2", web + ":latest", worker + ":1"}
+	_, _, err = execute(t, "", append([]string{"export"}, images...)...)
 	require.NoError(t, err)
 
 	var onDisk, baseLayers int64
@@ -189,6 +202,32 @@ func TestStatusCountsTheBytesThatTheStoreHas(t *testing.T) {
 	text, err := in.status("--store", defaultStore)
 	require.NoError(t, err)
 	assert.Regexp(t, "total +3 +"+formatSize(onDisk), text)
+
+	minio := lab.StartMinIO(t)
+	t.Setenv("AWS_ACCESS_KEY_ID", lab.AccessKey)
+	t.Setenv("AWS_SECRET_ACCESS_KEY", lab.SecretKey)
+	bucket := []string{"--store", "s3://" + minio.NewBucket(t) + "/prod", "--s3-endpoint", minio.Endpoint}
+	_, _, err = execute(t, "", slices.Concat([]string{"export"}, bucket, images)...)
+	require.NoError(t, err)
+	assert.Equal(t, usage, in.report(bucket...).Store)
+
+	t.Setenv("AWS_SECRET_ACCESS_KEY", "mistyped")
+	text, err = in.status(bucket...)
+	require.ErrorContains(t, err, "AWS_SECRET_ACCESS_KEY")
+	assert.Contains(t, text, "backed up: 0 of 0", "the cluster's part is still reported")
+}
+
+func TestStatusTakesAKubeconfigWithOIDC(t *testing.T) {
+	in := newInstallation(t)
+	config, err := clientcmd.LoadFromFile(in.kubeconfig)
+	require.NoError(t, err)
+	// The token has not expired, so no issuer is asked. The API server goes by the client's certificate.
+	token := "e30." + base64.RawURLEncoding.EncodeToString([]byte(`{"exp":32503680000}`)) + ".e30"
+	config.AuthInfos["admin"].AuthProvider = &clientcmdapi.AuthProviderConfig{
+		Name: "oidc", Config: map[string]string{"idp-issuer-url": in.Config.Host, "client-id": "test", "id-token": token},
+	}
+	require.NoError(t, clientcmd.WriteToFile(*config, in.kubeconfig))
+	assert.True(t, in.report().Complete)
 }
 
 func TestStatusThatCannotTellSaysWhy(t *testing.T) {

@@ -62,6 +62,9 @@ func (p statusPage) summary(c *webhook.Coverage) {
 	if !c.Manager.Up() {
 		p.line("No manager is running, so nothing is recorded, exported or rescued.")
 	}
+	for _, store := range c.UnreadyStores {
+		p.line(fmt.Sprintf("ImageStore %s is not ready, so its backups may be out of reach. %s: %s", store.Store, store.Reason, store.Message))
+	}
 }
 
 func (p statusPage) gap(gap webhook.Gap) {
