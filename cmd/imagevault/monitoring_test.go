@@ -61,11 +61,17 @@ func managerMetrics(t *testing.T) map[string][]string {
 }
 
 // query is PromQL, with the text that shows its labels.
-type query struct{ Expr, LegendFormat string }
+type query struct {
+	Expr, LegendFormat string
+	Instant            bool
+}
 
 func shippedQueries(t *testing.T) (queries []query) {
 	var shipped struct {
-		Panels []struct{ Targets []query }
+		Panels []struct {
+			Type    string
+			Targets []query
+		}
 		Groups []struct {
 			Rules []struct {
 				Expr        string
@@ -77,10 +83,12 @@ func shippedQueries(t *testing.T) (queries []query) {
 	require.NoError(t, yaml.Unmarshal([]byte(contentOf(t, alertsFile)), &shipped))
 	require.NotEmpty(t, shipped.Panels)
 	for _, panel := range shipped.Panels {
+		// Over a range, a stat would show its last value in green long after the manager fell silent.
+		assert.Equal(t, panel.Type == "stat", panel.Targets[0].Instant, panel.Targets[0].Expr)
 		queries = append(queries, panel.Targets...)
 	}
 	for _, rule := range shipped.Groups[0].Rules {
-		queries = append(queries, query{rule.Expr, rule.Annotations.Summary})
+		queries = append(queries, query{Expr: rule.Expr, LegendFormat: rule.Annotations.Summary})
 	}
 	return queries
 }
@@ -122,28 +130,19 @@ func TestAlertsFireAndQueriesParse(t *testing.T) {
 }
 
 func TestChartShipsAlertsAndDashboardUnchanged(t *testing.T) {
-	contentOf(t, "../../config/chart/templates/monitoring.yaml") // so that Go's test cache knows of it
-	rendered := outputOf(t, "helm", "template", "../../config/chart", "--show-only=templates/monitoring.yaml", "--set=image.repository=system.test/imagevault",
-		"--set=monitoring.serviceMonitor=true,monitoring.alerts=true,monitoring.dashboard=true,monitoring.labels.release=stack")
-	var kinds []string
-	for _, document := range strings.Split(rendered, "---\n")[1:] {
-		var object struct {
-			Kind     string
-			Metadata struct{ Labels map[string]string }
-			Spec     json.RawMessage
-			Data     map[string]string
-		}
-		require.NoError(t, yaml.Unmarshal([]byte(document), &object))
-		assert.Subset(t, object.Metadata.Labels, map[string]string{"release": "stack", "app.kubernetes.io/name": kube.Name})
-		switch kinds = append(kinds, object.Kind); object.Kind {
-		case "PrometheusRule":
-			assert.YAMLEq(t, contentOf(t, alertsFile), string(object.Spec))
-		case "ConfigMap":
-			assert.Equal(t, "1", object.Metadata.Labels["grafana_dashboard"])
-			assert.JSONEq(t, contentOf(t, dashboardFile), object.Data["imagevault.json"])
-		}
+	chart := mustRender(t, "monitoring: {serviceMonitor: true, alerts: true, dashboard: true, labels: {release: stack}}")
+	type object struct {
+		Metadata struct{ Labels map[string]string }
+		Spec     json.RawMessage
+		Data     map[string]string
 	}
-	assert.ElementsMatch(t, []string{"ServiceMonitor", "PrometheusRule", "ConfigMap"}, kinds)
+	rules, dashboard := objectIn[object](t, chart, "PrometheusRule/imagevault"), objectIn[object](t, chart, "ConfigMap/imagevault-dashboard")
+	assert.YAMLEq(t, contentOf(t, alertsFile), string(rules.Spec))
+	assert.JSONEq(t, contentOf(t, dashboardFile), dashboard.Data["imagevault.json"])
+	assert.Equal(t, "1", dashboard.Metadata.Labels["grafana_dashboard"])
+	for _, each := range []object{rules, dashboard, objectIn[object](t, chart, "ServiceMonitor/imagevault")} {
+		assert.Subset(t, each.Metadata.Labels, map[string]string{"release": "stack", "app.kubernetes.io/name": kube.Name})
+	}
 }
 
 func contentOf(t *testing.T, path string) string {

@@ -34,7 +34,7 @@ policy:
 serve:
   enabled: false # for policies of your own, or for htpasswdSecret
   nodePort: 30777
-  # Where nodes reach the Service imagevault-serve over TLS; 127.0.0.1:<nodePort> if empty.
+  # The host[:port] at which nodes reach the Service imagevault-serve over TLS; 127.0.0.1:<nodePort> if empty.
   rescueHost: ""
   # A Secret with the key htpasswd. Its users may pull every stored image.
   htpasswdSecret: ""
@@ -95,7 +95,7 @@ networkPolicy:
 replicas: 2
 resources:
   requests: {cpu: 50m, memory: 128Mi}
-  limits: {memory: 512Mi}
+  limits: {memory: 512Mi} # 1Gi for 150,000 pods
 podAnnotations: {}
 podLabels: {}
 podSecurityContext:

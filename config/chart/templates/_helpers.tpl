@@ -22,8 +22,24 @@ helm.sh/resource-policy: keep
 argocd.argoproj.io/sync-options: Delete=false,Prune=false
 {{- end }}
 
+{{/* Helm makes a number of a name such as 20261225, and would print it as 2.0261225e+07. */}}
+{{- define "imagevault.text" -}}
+{{ if kindIs "float64" . }}{{ toJson . }}{{ else }}{{ . }}{{ end }}
+{{- end }}
+
+{{/* store.s3 as JSON. All its fields are text, and Helm leaves in those that are set to null. */}}
+{{- define "imagevault.s3" -}}
+{{- $s3 := dict }}
+{{- range $field, $value := .Values.store.s3 }}
+{{- if not (kindIs "invalid" $value) }}
+{{- $_ := set $s3 $field (include "imagevault.text" $value) }}
+{{- end }}
+{{- end }}
+{{- toJson $s3 }}
+{{- end }}
+
 {{- define "imagevault.image" -}}
-{{ required "set image.repository to where `make image` pushed the image" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{ required "set image.repository to where `make image` pushed the image" .Values.image.repository }}:{{ include "imagevault.text" (.Values.image.tag | default .Chart.AppVersion) }}
 {{- end }}
 
 {{/* The start of a container that passes Pod Security "restricted". */}}

@@ -1,6 +1,3 @@
-{{- if not (has .Values.certs.provider (list "auto" "cert-manager" "self-signed")) }}
-{{- fail (printf "certs.provider is %q; use auto, cert-manager or self-signed" (toString .Values.certs.provider)) }}
-{{- end }}
 {{- with .Values.certs.issuerRef }}
 {{- if eq $.Values.certs.provider "self-signed" }}
 {{- fail "certs.issuerRef needs certs.provider=cert-manager or auto" }}

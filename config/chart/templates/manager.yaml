@@ -45,7 +45,7 @@ spec:
             - {{ print "--job-image-pull-secrets=" .name | quote }}
             {{- end }}
             {{- with .Values.clusterName }}
-            - {{ print "--cluster-name=" . | quote }}
+            - {{ print "--cluster-name=" (include "imagevault.text" .) | quote }}
             {{- end }}
             {{- if .Values.trustedCA }}
             - --trusted-ca=/etc/imagevault/ca.crt

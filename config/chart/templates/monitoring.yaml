@@ -1,7 +1,7 @@
 {{- define "imagevault.monitoring" -}}
 name: {{ index . 1 }}
 namespace: {{ (index . 0).Release.Namespace }}
-labels: {{ merge (dict) (index . 0).Values.monitoring.labels (index . 2) (include "imagevault.labels" (index . 0) | fromYaml) | toJson }}
+labels: {{ merge (dict) ((index . 0).Values.monitoring.labels | default dict) (index . 2) (include "imagevault.labels" (index . 0) | fromYaml) | toJson }}
 {{- end }}
 {{- if .Values.monitoring.serviceMonitor }}
 ---

@@ -1,8 +1,13 @@
 {{- if include "imagevault.serving" . }}
-{{- $s3 := .Values.store.s3 }}
-{{- $claim := .Values.store.volume.claimName | default "imagevault" }}
-{{- $oneNode := and (not $s3) (ne .Values.store.volume.accessMode "ReadWriteMany") }}
+{{- $s3 := include "imagevault.s3" . | fromJson }}
+{{- $volume := .Values.store.volume | default dict }}
+{{- $job := .Values.store.job | default dict }}
 {{- $serve := .Values.serve }}
+{{- if and (not $s3) (eq $volume.accessMode "ReadWriteOncePod") }}
+{{- fail "`serve` would hold a ReadWriteOncePod claim for good, and no Job could mount it; use ReadWriteOnce, or turn off policy.rescue and serve.enabled" }}
+{{- end }}
+{{- $claim := $volume.claimName | default "imagevault" }}
+{{- $oneNode := and (not $s3) (ne $volume.accessMode "ReadWriteMany") }}
 apiVersion: v1
 kind: Service
 metadata: {{- include "imagevault.metadata" (list . "imagevault-serve") | nindent 2 }}
@@ -26,20 +31,21 @@ spec:
         {{- if $oneNode }}
         imagevault.dev/claim: {{ sha256sum $claim | trunc 16 | quote }}
         {{- end }}
-        {{- with .Values.store.job.labels }}{{ toYaml . | nindent 8 }}{{ end }}
+        {{- with omit ($job.labels | default dict) "app.kubernetes.io/name" "app.kubernetes.io/component" }}{{ toYaml . | nindent 8 }}{{ end }}
       annotations:
         imagevault.dev/trusted-ca: {{ sha256sum .Values.trustedCA | quote }}
-        {{- with .Values.store.job.annotations }}{{ toYaml . | nindent 8 }}{{ end }}
+        {{- with $job.annotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       # It reaches the store as the Jobs do, and so runs where and as they do.
-      serviceAccountName: {{ .Values.store.job.serviceAccountName | default "imagevault-job" | quote }}
+      serviceAccountName: {{ $job.serviceAccountName | default "imagevault-job" | quote }}
       automountServiceAccountToken: false
-      {{- $placement := pick .Values.store.job "nodeSelector" "tolerations" "affinity" "priorityClassName" | deepCopy }}
+      {{- $placement := pick $job "nodeSelector" "tolerations" "affinity" "priorityClassName" | deepCopy }}
       {{- if $oneNode }}
       {{- $sameNode := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (dict "imagevault.dev/claim" (sha256sum $claim | trunc 16))) }}
       {{- $placement = merge (dict "affinity" (dict "podAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" (list $sameNode)))) $placement }}
       {{- end }}
-      {{- $placement = merge $placement (pick .Values "imagePullSecrets" "podSecurityContext") (dict "nodeSelector" (dict "kubernetes.io/os" "linux")) }}
+      {{- $_ := set $placement "podSecurityContext" ($job.securityContext | default .Values.podSecurityContext) }}
+      {{- $placement = merge $placement (pick .Values "imagePullSecrets") (dict "nodeSelector" (dict "kubernetes.io/os" "linux")) }}
       {{- include "imagevault.placement" (dict "Values" $placement) | nindent 6 }}
       containers:
         - {{- include "imagevault.container" . | nindent 10 }}
@@ -69,7 +75,7 @@ spec:
                 secretKeyRef: {name: {{ quote $s3.secretName }}, key: {{ $key }}, optional: {{ eq $key "AWS_SESSION_TOKEN" }}}
             {{- end }}
             {{- end }}
-            {{- range .Values.store.job.env }}
+            {{- range $job.env }}
             - {{ toJson . }}
             {{- end }}
           ports:

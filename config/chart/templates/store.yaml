@@ -1,12 +1,7 @@
 {{- $spec := omit .Values.store "s3" "volume" }}
 {{- $volume := .Values.store.volume }}
 {{- if .Values.store.s3 }}
-{{- $s3 := deepCopy .Values.store.s3 }}
-{{- /* --set makes a number of a name such as 2026. */}}
-{{- range $field, $value := pick $s3 "bucket" "prefix" "region" "secretName" }}
-{{- $_ := set $s3 $field (toString $value) }}
-{{- end }}
-{{- $_ := set $spec "s3" $s3 }}
+{{- $_ := set $spec "s3" (include "imagevault.s3" . | fromJson) }}
 {{- else }}
 {{- $_ := set $spec "volume" (dict "claimName" ($volume.claimName | default "imagevault")) }}
 {{- end }}

@@ -1,0 +1,166 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/test/lab"
+)
+
+// manifests are by Kind/name.
+type manifests map[string]string
+
+// render makes the chart a dependency of another, as GitOps repositories do. Go's test cache sees it being copied.
+func render(t *testing.T, values string) (manifests, error) {
+	parent := t.TempDir()
+	require.NoError(t, os.CopyFS(filepath.Join(parent, "charts/imagevault"), os.DirFS("../../config/chart")))
+	for name, content := range map[string]string{
+		"Chart.yaml":  "{apiVersion: v2, name: platform, version: 1.0.0, dependencies: [{name: imagevault, version: '*', condition: imagevault.enabled}]}",
+		"values.yaml": "{global: {region: eu}, imagevault: {enabled: true, image: {repository: system.test/imagevault}}}",
+	} {
+		require.NoError(t, os.WriteFile(filepath.Join(parent, name), []byte(content), 0o600))
+	}
+	helm := exec.CommandContext(t.Context(), lab.Tool(t, "helm"), "template", parent, "--values", "-")
+	var complaint strings.Builder
+	helm.Stdin, helm.Stderr = strings.NewReader("imagevault: {"+values+"}"), &complaint
+	output, err := helm.Output()
+	if err != nil {
+		return nil, fmt.Errorf("%w: %s", err, &complaint)
+	}
+	rendered := manifests{}
+	for document := range strings.SplitSeq(string(output), "\n---\n") {
+		var object metav1.PartialObjectMetadata
+		require.NoError(t, yaml.Unmarshal([]byte(document), &object))
+		rendered[object.Kind+"/"+object.Name] = document
+	}
+	return rendered, nil
+}
+
+func mustRender(t *testing.T, values string) manifests {
+	t.Helper()
+	rendered, err := render(t, values)
+	require.NoError(t, err)
+	return rendered
+}
+
+func objectIn[T any](t *testing.T, rendered manifests, key string) (object T) {
+	t.Helper()
+	require.NotEmpty(t, rendered[key], key)
+	require.NoError(t, yaml.Unmarshal([]byte(rendered[key]), &object))
+	return object
+}
+
+// podIn returns a Deployment's pod, and the flags that the program reads from its arguments.
+func podIn(t *testing.T, rendered manifests, name string) (_ corev1.PodTemplateSpec, flag func(string) string) {
+	t.Helper()
+	pod := objectIn[appsv1.Deployment](t, rendered, "Deployment/"+name).Spec.Template
+	command, args, err := newRootCommand().Find(pod.Spec.Containers[0].Args)
+	require.NoError(t, err)
+	require.NoError(t, command.ParseFlags(args))
+	require.NoError(t, command.ValidateFlagGroups())
+	return pod, func(name string) string { return command.Flag(name).Value.String() }
+}
+
+func TestChartTellsTheManagerWhereNodesReachServe(t *testing.T) {
+	for values, address := range map[string]string{
+		"serve: {rescueHost: rescue.test}":                              "",
+		"serve: {enabled: true, nodePort: 31000}":                       "127.0.0.1:31000",
+		"serve: {rescueHost: 'rescue.test:443'}, policy: {rescue: All}": "rescue.test:443",
+	} {
+		_, flag := podIn(t, mustRender(t, values), "imagevault")
+		assert.Equal(t, address, flag("rescue-address"), values)
+	}
+}
+
+func TestChartMountsThePasswordsWhereServeReadsThem(t *testing.T) {
+	pod, flag := podIn(t, mustRender(t, "serve: {enabled: true, htpasswdSecret: users}"), "imagevault-serve")
+	mount, volume := pod.Spec.Containers[0].VolumeMounts[0], pod.Spec.Volumes[0]
+	require.Equal(t, volume.Name, mount.Name)
+	assert.Equal(t, mount.MountPath, path.Dir(flag("htpasswd")))
+	assert.Contains(t, volume.Projected.Sources, corev1.VolumeProjection{Secret: &corev1.SecretProjection{
+		LocalObjectReference: corev1.LocalObjectReference{Name: "users"},
+		Items:                []corev1.KeyToPath{{Key: "htpasswd", Path: path.Base(flag("htpasswd"))}},
+	}})
+}
+
+func TestChartRunsServeAsTheJobsRun(t *testing.T) {
+	chart := mustRender(t, "serve: {enabled: true}, store: {job: {securityContext: {runAsUser: 1000}, labels: {team: a, app.kubernetes.io/component: backup}}}")
+	pod, _ := podIn(t, chart, "imagevault-serve")
+	assert.Equal(t, &corev1.PodSecurityContext{RunAsUser: new(int64(1000))}, pod.Spec.SecurityContext)
+	assert.Equal(t, "a", pod.Labels["team"])
+	assert.Subset(t, pod.Labels, objectIn[corev1.Service](t, chart, "Service/imagevault-serve").Spec.Selector)
+	assert.Equal(t, kube.Hash("imagevault"), pod.Labels["imagevault.dev/claim"])
+}
+
+func TestChartKeepsNamesThatLookLikeNumbers(t *testing.T) {
+	chart := mustRender(t, `image: {tag: 20261225}, clusterName: 111122223333, serve: {enabled: true},
+  store: {s3: {bucket: 10000000, prefix: 111122223333, secretName: keys}}`)
+	pod, flag := podIn(t, chart, "imagevault")
+	assert.Equal(t, "system.test/imagevault:20261225", pod.Spec.Containers[0].Image)
+	assert.Equal(t, "111122223333", flag("cluster-name"))
+	_, flag = podIn(t, chart, "imagevault-serve")
+	assert.Equal(t, "s3://10000000/111122223333", flag("store"))
+	assert.Equal(t, &v1alpha1.S3Store{Bucket: "10000000", Prefix: "111122223333", SecretName: "keys"}, objectIn[v1alpha1.ImageStore](t, chart, "ImageStore/default").Spec.S3)
+}
+
+func TestChartTakesNullForWhatIsNotUsed(t *testing.T) {
+	for values, location := range map[string]string{
+		"store: {s3: null, job: null}":                                  "/store",
+		"store: {volume: null, s3: {bucket: images, secretName: keys}}": "s3://images/",
+	} {
+		_, flag := podIn(t, mustRender(t, "serve: {enabled: true}, monitoring: {alerts: true, labels: null}, "+values), "imagevault-serve")
+		assert.Equal(t, location, flag("store"))
+	}
+	chart := mustRender(t, "serve: {enabled: true}, store: {s3: {bucket: images, secretName: null, identity: PodIdentity}}")
+	assert.Equal(t, &v1alpha1.S3Store{Bucket: "images", Identity: "PodIdentity"}, objectIn[v1alpha1.ImageStore](t, chart, "ImageStore/default").Spec.S3)
+	assert.NotContains(t, chart["Deployment/imagevault-serve"], "AWS_ACCESS_KEY_ID")
+}
+
+func TestChartRefusesWhatCannotWork(t *testing.T) {
+	for values, says := range map[string]string{
+		"serve: {rescueHost: 'https://rescue.test'}":                             "rescueHost",
+		"certs: {provider: vault}":                                               "self-signed",
+		"store: {maxConcurrentJobs: 0}":                                          "maxConcurrentJobs",
+		"store: {volume: {accessMode: ReadWriteOncePod}}, policy: {rescue: All}": "no Job could",
+		"rbac: {patchPods: false}, policy: {mode: Wait}":                         "needs rbac.patchPods",
+	} {
+		_, err := render(t, values)
+		assert.ErrorContains(t, err, says, values)
+	}
+}
+
+func TestNetworkPolicyLeavesEveryPortInUseOpen(t *testing.T) {
+	chart := mustRender(t, "serve: {enabled: true}, networkPolicy: {enabled: true, metricsFrom: [{podSelector: {}}], jobEgress: [{}]}")
+	peers := map[int32]int{}
+	for _, rule := range objectIn[networkingv1.NetworkPolicy](t, chart, "NetworkPolicy/imagevault").Spec.Ingress {
+		for _, port := range rule.Ports {
+			peers[port.Port.IntVal] = len(rule.From)
+		}
+	}
+	want := map[int32]int{}
+	for _, name := range []string{"imagevault", "imagevault-serve"} {
+		pod, _ := podIn(t, chart, name)
+		for _, port := range pod.Spec.Containers[0].Ports {
+			if want[port.ContainerPort] = 0; port.Name == "metrics" {
+				want[port.ContainerPort] = 1
+			}
+		}
+	}
+	assert.Equal(t, want, peers, "only the metrics are limited to some peers")
+	assert.Equal(t, kube.JobLabels(), objectIn[networkingv1.NetworkPolicy](t, chart, "NetworkPolicy/imagevault-job").Spec.PodSelector.MatchLabels)
+}
