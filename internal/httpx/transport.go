@@ -14,7 +14,12 @@ import (
 	"time"
 )
 
-const connectTimeout = 5 * time.Second
+const (
+	connectTimeout = 5 * time.Second
+	// idleConnections is above what a run has open to one host, so that none is closed only to be made again.
+	idleConnections = 128
+	uploadChunk     = 128 << 10
+)
 
 // NewTransport gives up on a peer that neither sends nor takes a byte for the time of patience.
 // A transfer that keeps moving has no limit. Nil roots mean the system's.
@@ -30,11 +35,11 @@ func NewTransport(roots *x509.CertPool, patience time.Duration) http.RoundTrippe
 			}
 			return &watchedConn{conn, patience}, nil
 		},
-		TLSClientConfig:       &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
+		TLSClientConfig:       &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12, ClientSessionCache: tls.NewLRUClientSessionCache(0)},
 		TLSHandshakeTimeout:   connectTimeout,
 		ResponseHeaderTimeout: patience,
 		IdleConnTimeout:       30 * time.Second,
-		MaxIdleConnsPerHost:   32,
+		MaxIdleConnsPerHost:   idleConnections,
 		DisableCompression:    true, // bytes must arrive as they were hashed
 	}}
 }
@@ -66,6 +71,15 @@ func (c *watchedConn) Write(p []byte) (int, error) {
 		return 0, err
 	}
 	return c.Conn.Write(p)
+}
+
+// ReadFrom sends a request's body in a quarter of the system calls that net/http would make.
+func (c *watchedConn) ReadFrom(body io.Reader) (int64, error) {
+	size := int64(uploadChunk)
+	if limited, ok := body.(*io.LimitedReader); ok {
+		size = max(1, min(size, limited.N))
+	}
+	return io.CopyBuffer(struct{ io.Writer }{c}, body, make([]byte, size))
 }
 
 type watchedTransport struct {
