@@ -47,6 +47,13 @@ type Client struct {
 
 // NewClient sends nothing.
 func NewClient(options Options) *Client {
+	never := func(string) bool { return false }
+	if options.PlainHTTP == nil {
+		options.PlainHTTP = never
+	}
+	if options.NodeLocal == nil {
+		options.NodeLocal = never
+	}
 	return &Client{Options: options, transport: httpx.NewTransport(options.Roots, cmp.Or(options.Patience, defaultPatience))}
 }
 
@@ -71,7 +78,7 @@ func (c *Client) Registry(ctx context.Context, host string) (*Registry, error) {
 func (c *Client) greet(ctx context.Context, host string) (*Registry, error) {
 	registry := &Registry{host: host, Transport: c.transport, maxWait: c.MaxWait}
 	var options []name.Option
-	if c.PlainHTTP != nil && c.PlainHTTP(host) {
+	if c.PlainHTTP(host) {
 		options = append(options, name.Insecure)
 	} else {
 		registry.Transport = tlsOnly{c.transport}

@@ -47,9 +47,9 @@ func (t foreignTransport) RoundTrip(request *http.Request) (*http.Response, erro
 
 func (t foreignTransport) check(address *url.URL) error {
 	switch c := t.client; {
-	case c.NodeLocal != nil && c.NodeLocal(address.Host):
+	case c.NodeLocal(address.Host):
 		return errors.New("the host is local to a node")
-	case address.Scheme == "https", address.Scheme == "http" && c.PlainHTTP != nil && c.PlainHTTP(address.Host):
+	case address.Scheme == "https", address.Scheme == "http" && c.PlainHTTP(address.Host):
 		return nil
 	}
 	return errors.New("only HTTPS is allowed for this host")

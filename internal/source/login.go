@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
@@ -49,4 +50,23 @@ func (r *Registry) explainSignIn(path string, err error) error {
 	}
 	// The library's other errors quote the token service's answer.
 	return Unauthorized.Errorf("%s gave no token for %s: its token service is at an address that is not allowed, or its answer is malformed", r.host, path)
+}
+
+// namingScope adds the scope to a challenge that has none, as those for an expired token often do.
+// The library knows no other, and would renew the token with no access.
+type namingScope struct {
+	scope string
+	next  http.RoundTripper
+}
+
+func (t namingScope) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := t.next.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	challenge := response.Header.Get("WWW-Authenticate")
+	if lower := strings.ToLower(challenge); strings.HasPrefix(lower, "bearer ") && !strings.Contains(lower, "scope=") {
+		response.Header.Set("WWW-Authenticate", challenge+`,scope="`+t.scope+`"`)
+	}
+	return response, nil
 }

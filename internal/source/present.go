@@ -2,7 +2,6 @@ package source
 
 import (
 	"context"
-	"net/http"
 	"path"
 	"slices"
 
@@ -24,7 +23,7 @@ func (c *Client) Present(ctx context.Context, ref imageref.Ref, d digest.Digest,
 		}
 		failure = moreTelling(err, failure)
 	}
-	if c.NodeLocal != nil && c.NodeLocal(host) {
+	if c.NodeLocal(host) {
 		return moreTelling(failure, NodeLocal.Errorf("%s exists only on a node, where no Job can read it", host))
 	}
 	if err := c.presentAt(ctx, host, place{path: repository}, d, logins); err != nil {
@@ -51,18 +50,11 @@ func (c *Client) presentAt(ctx context.Context, host string, at place, d digest.
 	return failure
 }
 
-// present asks with HEAD, which does not count against pull quotas, unless that tells nothing.
 func (r *Repository) present(ctx context.Context, d digest.Digest) error {
-	response, err := r.request(ctx, http.MethodHead, "manifests", d.String())
-	if err == nil {
-		_ = response.Body.Close()
-		if response.Header.Get(digestHeader) == d.String() { // a login page also answers 200
-			return nil
-		}
-	} else if reason := fault.ReasonOf(err); reason != RegistryError && reason != Unauthorized {
+	if shown, err := r.digestOf(ctx, d.String()); err != nil || shown == d {
 		return err
 	}
-	_, err = r.Manifest(ctx, d)
+	_, err := r.Manifest(ctx, d)
 	return err
 }
 

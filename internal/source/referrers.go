@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -39,10 +40,7 @@ func (r *Repository) Attachments(ctx context.Context, subject digest.Digest) ([]
 	}
 	found[len(tags)], errs[len(tags)] = r.referrers(ctx, subject)
 	group.Wait()
-	if i := slices.IndexFunc(errs, func(err error) bool { return err != nil }); i >= 0 {
-		return slices.Concat(found...), errs[i]
-	}
-	return slices.Concat(found...), nil
+	return slices.Concat(found...), cmp.Or(errs...)
 }
 
 func (r *Repository) attachedByTag(ctx context.Context, subject digest.Digest, tag string) ([]manifest.Attachment, error) {
@@ -63,16 +61,9 @@ func (r *Repository) attachedByTag(ctx context.Context, subject digest.Digest, t
 	return asReferrers(subject, list.Children)
 }
 
-// tagDigest asks with HEAD, which does not count against pull quotas, unless that tells nothing.
 func (r *Repository) tagDigest(ctx context.Context, tag string) (digest.Digest, error) {
-	response, err := r.request(ctx, http.MethodHead, "manifests", tag)
-	if err == nil {
-		_ = response.Body.Close()
-		if d := digest.Digest(response.Header.Get(digestHeader)); d.Validate() == nil {
-			return d, nil
-		}
-	} else if reason := fault.ReasonOf(err); reason != RegistryError && reason != Unauthorized {
-		return "", err
+	if d, err := r.digestOf(ctx, tag); err != nil || d != "" {
+		return d, err
 	}
 	m, err := r.manifest(ctx, tag, "")
 	if err != nil {

@@ -12,11 +12,10 @@ import (
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/httpx"
 	"github.com/imagevault/imagevault/internal/manifest"
 )
-
-const digestHeader = "Docker-Content-Digest"
 
 // Repository is one repository as one login sees it.
 type Repository struct {
@@ -49,10 +48,28 @@ func (r *Repository) manifest(ctx context.Context, tag string, want digest.Diges
 	if err != nil {
 		return nil, err
 	}
-	if claimed := digest.Digest(response.Header.Get(digestHeader)); want == "" && claimed.Validate() == nil {
-		want = claimed
+	return manifest.Parse(cmp.Or(want, claimedDigest(response), digest.FromBytes(body)), body)
+}
+
+// digestOf asks with HEAD, which does not count against pull quotas. With neither a digest nor an
+// error, the answer told nothing: some registries refuse HEAD, and a login page also answers 200.
+func (r *Repository) digestOf(ctx context.Context, tagOrDigest string) (digest.Digest, error) {
+	response, err := r.request(ctx, http.MethodHead, "manifests", tagOrDigest)
+	if reason := fault.ReasonOf(err); reason == RegistryError || reason == Unauthorized {
+		return "", nil
+	} else if err != nil {
+		return "", err
 	}
-	return manifest.Parse(cmp.Or(want, digest.FromBytes(body)), body)
+	defer response.Body.Close()
+	return claimedDigest(response), nil
+}
+
+// claimedDigest is empty unless the response names a valid one.
+func claimedDigest(response *http.Response) digest.Digest {
+	if d := digest.Digest(response.Header.Get("Docker-Content-Digest")); d.Validate() == nil {
+		return d
+	}
+	return ""
 }
 
 // Offers reports whether the registry says that this login may read the blob in this repository.

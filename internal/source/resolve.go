@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"path"
 	"strings"
 
@@ -54,7 +53,7 @@ func (c *Client) Resolve(ctx context.Context, ref imageref.Ref, logins []Login) 
 // ResolveAtOrigin is Resolve with no mirrors.
 func (c *Client) ResolveAtOrigin(ctx context.Context, ref imageref.Ref, logins []Login) (*Image, error) {
 	host, repository := split(ref)
-	if c.NodeLocal != nil && c.NodeLocal(host) {
+	if c.NodeLocal(host) {
 		return nil, NodeLocal.Errorf(
 			"%s exists only on a node, where no Job can read it: push the image to a registry, or give the store a mirror for that host", host)
 	}
@@ -107,7 +106,7 @@ func (p place) resolve(ctx context.Context, ref imageref.Ref, login Login) (*Ima
 		return nil, err
 	}
 	if p.usesTokens() { // only such registries have quotas
-		repository.pace.quota.asked.Do(func() { repository.digestOf(ctx, cmp.Or(ref.Digest.String(), ref.Tag)) })
+		repository.pace.quota.asked.Do(func() { _, _ = repository.digestOf(ctx, cmp.Or(ref.Digest.String(), ref.Tag)) })
 	}
 	if err := repository.pace.quota.take(p.host, reserveToBegin); err != nil {
 		return nil, err
@@ -121,16 +120,9 @@ func (p place) resolve(ctx context.Context, ref imageref.Ref, login Login) (*Ima
 
 func (p place) showsAnyone(ctx context.Context, m *manifest.Manifest) bool {
 	repository, err := p.signIn(ctx, Login{})
-	// A login page also answers 200, but does not name the digest.
-	return err == nil && repository.digestOf(ctx, m.Digest.String()) == m.Digest.String()
-}
-
-// digestOf asks with HEAD, which does not count against pull quotas. It is empty if that fails.
-func (r *Repository) digestOf(ctx context.Context, tagOrDigest string) string {
-	response, err := r.request(ctx, http.MethodHead, "manifests", tagOrDigest)
 	if err != nil {
-		return ""
+		return false
 	}
-	defer response.Body.Close()
-	return response.Header.Get(digestHeader)
+	shown, _ := repository.digestOf(ctx, m.Digest.String())
+	return shown == m.Digest
 }
