@@ -46,7 +46,7 @@ func CosignTags(subject digest.Digest) []string {
 }
 
 // ListReferrers makes the index that the referrers API or a fallback tag gives. The same referrers
-// always make the same bytes.
+// always make the same bytes. Their annotations are left out if the index would be too large with them.
 func ListReferrers(referrers []*Manifest) (*Manifest, error) {
 	index := ocispec.Index{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: ocispec.MediaTypeImageIndex, Manifests: []ocispec.Descriptor{}}
 	for _, m := range referrers {
@@ -54,6 +54,12 @@ func ListReferrers(referrers []*Manifest) (*Manifest, error) {
 	}
 	slices.SortFunc(index.Manifests, func(a, b ocispec.Descriptor) int { return cmp.Compare(a.Digest, b.Digest) })
 	body, err := json.Marshal(index)
+	if len(body) > MaxBytes {
+		for i := range index.Manifests {
+			index.Manifests[i].Annotations = nil
+		}
+		body, err = json.Marshal(index)
+	}
 	if err != nil {
 		return nil, err
 	}

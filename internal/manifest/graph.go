@@ -20,15 +20,16 @@ const parallelFetches = 8
 
 // Graph is a manifest and all that it reaches, each thing once.
 type Graph struct {
-	Root *Manifest
-	// Levels order the manifests for writing: each refers only to earlier levels, and Root is last.
-	Levels [][]*Manifest
-	Blobs  []ocispec.Descriptor
+	Root  *Manifest
+	Blobs []ocispec.Descriptor
 	// Omitted are the children that were left out, in order of digest.
 	Omitted []digest.Digest
-	// Size is the sum of the manifests and blobs.
-	Size int64
+
+	manifests []*Manifest
 }
+
+// Alone is the graph of a list of referrers, whose children are attachments in their own right.
+func Alone(list *Manifest) *Graph { return &Graph{Root: list, manifests: []*Manifest{list}} }
 
 // Fetch gets a manifest by its digest. It is called concurrently.
 type Fetch func(context.Context, digest.Digest) (*Manifest, error)
@@ -48,7 +49,7 @@ func LoadPart(ctx context.Context, root *Manifest, fetch Fetch, omit Omit) (*Gra
 		return nil, err
 	}
 	graph := &Graph{Root: root}
-	graph.place(root, all, map[digest.Digest]int{})
+	graph.place(root, all, map[digest.Digest]bool{})
 	slices.Sort(graph.Omitted)
 	graph.Omitted = slices.Compact(graph.Omitted)
 	if err := graph.collectBlobs(); err != nil {
@@ -59,11 +60,11 @@ func LoadPart(ctx context.Context, root *Manifest, fetch Fetch, omit Omit) (*Gra
 
 // Has reports whether a manifest is part of the graph.
 func (g *Graph) Has(d digest.Digest) bool {
-	return slices.ContainsFunc(g.Manifests(), func(m *Manifest) bool { return m.Digest == d })
+	return slices.ContainsFunc(g.manifests, func(m *Manifest) bool { return m.Digest == d })
 }
 
 // Manifests lists children before their parents.
-func (g *Graph) Manifests() []*Manifest { return slices.Concat(g.Levels...) }
+func (g *Graph) Manifests() []*Manifest { return slices.Clone(g.manifests) }
 
 func fetchAll(ctx context.Context, root *Manifest, fetch Fetch, omit Omit) (map[digest.Digest]*Manifest, error) {
 	all := map[digest.Digest]*Manifest{root.Digest: root}
@@ -114,36 +115,26 @@ func fetchLevel(ctx context.Context, wanted []ocispec.Descriptor, fetch Fetch) (
 	return level, group.Wait()
 }
 
-// place puts m one level above its highest child, and returns that level.
-func (g *Graph) place(m *Manifest, all map[digest.Digest]*Manifest, placed map[digest.Digest]int) int {
-	level, done := placed[m.Digest]
-	if done {
-		return level
-	}
+// place adds m after its children.
+func (g *Graph) place(m *Manifest, all map[digest.Digest]*Manifest, placed map[digest.Digest]bool) {
+	placed[m.Digest] = true
 	for _, child := range m.Children {
-		if kept := all[child.Digest]; kept != nil {
-			level = max(level, g.place(kept, all, placed)+1)
-		} else {
+		if kept := all[child.Digest]; kept == nil {
 			g.Omitted = append(g.Omitted, child.Digest)
+		} else if !placed[child.Digest] {
+			g.place(kept, all, placed)
 		}
 	}
-	if level == len(g.Levels) {
-		g.Levels = append(g.Levels, nil)
-	}
-	g.Levels[level] = append(g.Levels[level], m)
-	placed[m.Digest] = level
-	return level
+	g.manifests = append(g.manifests, m)
 }
 
 func (g *Graph) collectBlobs() error {
 	sizes := map[digest.Digest]int64{}
-	for _, m := range g.Manifests() {
-		g.Size += int64(len(m.Body))
+	for _, m := range g.manifests {
 		for _, blob := range m.Blobs {
 			if size, seen := sizes[blob.Digest]; !seen {
 				sizes[blob.Digest] = blob.Size
 				g.Blobs = append(g.Blobs, blob)
-				g.Size += blob.Size
 			} else if size != blob.Size {
 				return Invalid.Errorf("blob %s is listed with both %d and %d bytes", blob.Digest, size, blob.Size)
 			}

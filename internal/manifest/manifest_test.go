@@ -73,8 +73,12 @@ func TestGraphPutsChildrenFirstAndCountsEachOnce(t *testing.T) {
 
 	graph, err := l.load(root)
 	require.NoError(t, err)
-	assert.Equal(t, [][]*manifest.Manifest{{l[image.Digest], l[attestation.Digest]}, {l[inner.Digest]}, {l[root.Digest]}}, graph.Levels)
-	assert.Equal(t, root.Size+inner.Size+image.Size+attestation.Size+6+5+100, graph.Size)
+	assert.Equal(t, []*manifest.Manifest{l[image.Digest], l[inner.Digest], l[attestation.Digest], l[root.Digest]}, graph.Manifests())
+	var sum int64
+	for _, blob := range graph.Blobs {
+		sum += blob.Size
+	}
+	assert.EqualValues(t, 6+5+100, sum)
 	platforms, err := graph.Platforms(nil)
 	require.NoError(t, err)
 	assert.Equal(t, []string{"linux/arm/v7"}, platforms)

@@ -14,8 +14,9 @@ import (
 // Platforms are shown in tables and status, so odd text is left out.
 var platformSyntax = regexp.MustCompile(`^[\w.-]{1,20}(/[\w.-]{1,20}){1,2}$`)
 
-// Platforms lists what the kept part of the image runs on, as in "linux/arm/v7". An index says so itself; a lone
-// image says it in its config, for which open is called. Artifacts and attestations have none.
+// Platforms lists what the kept part of the image runs on, as in "linux/arm/v7". An index says so
+// itself; a lone image says it in its config, for which open is called.
+// Artifacts and attestations have none.
 func (g *Graph) Platforms(open func(ocispec.Descriptor) (io.ReadCloser, error)) ([]string, error) {
 	if config := g.Root.Config; config != nil {
 		if !types.MediaType(config.MediaType).IsConfig() || config.Size > MaxBytes {

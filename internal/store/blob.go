@@ -59,10 +59,17 @@ func (s *Store) Link(ctx context.Context, ref imageref.Ref, d digest.Digest) err
 
 // CameFrom reports whether the reference's host has ever delivered the blob's true bytes.
 func (s *Store) CameFrom(ctx context.Context, ref imageref.Ref, d digest.Digest) (bool, error) {
+	if _, recorded := s.origins.Load(originKey(ref, d)); recorded {
+		return true, nil
+	}
 	return s.contains(ctx, originKey(ref, d), []byte(d))
 }
 
 // RecordOrigin notes that the reference's host has delivered the blob's true bytes.
 func (s *Store) RecordOrigin(ctx context.Context, ref imageref.Ref, d digest.Digest) error {
-	return s.backend.Put(ctx, originKey(ref, d), []byte(d))
+	if err := s.backend.Put(ctx, originKey(ref, d), []byte(d)); err != nil {
+		return err
+	}
+	s.origins.Store(originKey(ref, d), nil)
+	return nil
 }

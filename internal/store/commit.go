@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"encoding/json"
 	"io"
 	"maps"
 	"slices"
@@ -27,38 +26,40 @@ func (s *Store) Commit(ctx context.Context, ref imageref.Ref, image Image, holde
 }
 
 func (s *Store) commit(ctx context.Context, ref imageref.Ref, image Image, holder string) (Hold, error) {
+	hold := Hold{Reference: ref, Digest: image.Root.Digest, Holder: holder, Public: image.Public}
+	contents, err := s.prepare(ctx, &hold, image)
+	if err != nil {
+		return Hold{}, err
+	}
+	hold.Platforms, err = image.Platforms(func(config ocispec.Descriptor) (io.ReadCloser, error) { return s.OpenBlob(ctx, config) })
+	if err != nil {
+		return Hold{}, err
+	}
+	if err := s.putContents(ctx, ref, contents); err != nil {
+		return Hold{}, err
+	}
+	hold.Time = time.Now().UTC()
+	data, err := encode(hold)
+	if err != nil {
+		return Hold{}, err
+	}
+	return hold, s.put(ctx, holdKey(hold), data)
+}
+
+// prepare makes the hold describe the image, and returns what it is to keep.
+func (s *Store) prepare(ctx context.Context, hold *Hold, image Image) (Contents, error) {
 	lists, err := listReferrers(image.Attached)
 	if err != nil {
-		return Hold{}, err
+		return Contents{}, err
 	}
 	image.Attached = slices.Concat(image.Attached, lists)
-	contents := image.Contents(ref)
-	// An export can take long, and the store may have been emptied since its first blob was written.
-	if err := s.checkBlobs(ctx, ref, contents.Blobs); err != nil {
-		return Hold{}, err
-	}
-	platforms, err := image.Platforms(func(config ocispec.Descriptor) (io.ReadCloser, error) { return s.OpenBlob(ctx, config) })
-	if err != nil {
-		return Hold{}, err
-	}
-	if err := s.putManifests(ctx, ref, contents.Manifests); err != nil {
-		return Hold{}, err
-	}
-	if err := s.putTags(ctx, ref, contents.Tags); err != nil {
-		return Hold{}, err
-	}
-	hold := Hold{
-		Reference: ref, Digest: image.Root.Digest, Holder: holder, Time: time.Now().UTC(),
-		Size: contents.Size(), Platforms: platforms, Public: image.Public, Omitted: image.Omitted,
-	}
+	contents := image.Contents(hold.Reference)
+	hold.Size, hold.Omitted, hold.Attachments = contents.Size(), image.Omitted, nil
 	for _, attached := range image.Attached {
 		hold.Attachments = append(hold.Attachments, attached.Attachment)
 	}
-	data, err := json.Marshal(hold)
-	if err != nil {
-		return Hold{}, err
-	}
-	return hold, s.put(ctx, holdKey(hold), append(data, '\n'))
+	// An export can take long, and the store may have been emptied since its first blob was written.
+	return contents, s.checkBlobs(ctx, hold.Reference, contents.Blobs)
 }
 
 // listReferrers makes each subject's fallback tag, the only way that a stock registry shows referrers.
@@ -74,12 +75,16 @@ func listReferrers(attached []Attached) (lists []Attached, err error) {
 		if err != nil {
 			return nil, err
 		}
-		lists = append(lists, Attached{
-			manifest.Attachment{Subject: subject, Digest: list.Digest, Tag: manifest.FallbackTag(subject)},
-			&manifest.Graph{Root: list, Levels: [][]*manifest.Manifest{{list}}}, // its children are attached already
-		})
+		lists = append(lists, Attached{manifest.Attachment{Subject: subject, Digest: list.Digest, Tag: manifest.FallbackTag(subject)}, manifest.Alone(list)})
 	}
 	return lists, nil
+}
+
+func (s *Store) putContents(ctx context.Context, ref imageref.Ref, contents Contents) error {
+	if err := s.putManifests(ctx, ref, contents.Manifests); err != nil {
+		return err
+	}
+	return s.putTags(ctx, ref, contents.Tags)
 }
 
 // putManifests writes in rounds, each manifest in a later one than its children.
@@ -106,19 +111,13 @@ func (s *Store) putManifests(ctx context.Context, ref imageref.Ref, childrenFirs
 }
 
 func (s *Store) putManifest(ctx context.Context, ref imageref.Ref, m *manifest.Manifest) error {
-	if err := s.ensure(ctx, blobKey(m.Digest), m.Body); err != nil {
-		return err
-	}
-	return s.ensure(ctx, revisionKey(ref, m.Digest), []byte(m.Digest))
+	return s.ensure(ctx, entry{blobKey(m.Digest), m.Body}, entry{revisionKey(ref, m.Digest), []byte(m.Digest)})
 }
 
 func (s *Store) putTags(ctx context.Context, ref imageref.Ref, tags map[string]digest.Digest) error {
 	names := slices.Collect(maps.Keys(tags))
 	return inParallel(ctx, len(names), func(ctx context.Context, i int) error {
-		tagged, d := imageref.Ref{Host: ref.Host, Path: ref.Path, Tag: names[i]}, tags[names[i]]
-		if err := s.ensure(ctx, tagHistoryKey(tagged, d), []byte(d)); err != nil {
-			return err
-		}
-		return s.ensure(ctx, tagKey(tagged), []byte(d))
+		tagged, d := withTag(ref, names[i]), tags[names[i]]
+		return s.ensure(ctx, entry{tagHistoryKey(tagged, d), []byte(d)}, entry{tagKey(tagged), []byte(d)})
 	})
 }

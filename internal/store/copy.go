@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -44,8 +45,8 @@ func (s *Store) Receive(ctx context.Context, from *Store, theirs Hold, move Move
 		return nil, err
 	}
 	attachments := slices.DeleteFunc(a.hold.Attachments, manifest.Attachment.IsList)
-	err = a.attach(ctx, attachments, func(ctx context.Context, d digest.Digest) (*manifest.Graph, error) {
-		graph, err := a.load(ctx, d, func(digest.Digest) bool { return false })
+	err = a.attach(ctx, attachments, func(ctx context.Context, attachment manifest.Attachment) (*manifest.Graph, error) {
+		graph, err := a.load(ctx, attachment.Digest, func(digest.Digest) bool { return false })
 		if err != nil {
 			return nil, err
 		}
@@ -95,4 +96,68 @@ func (a *Arrival) load(ctx context.Context, d digest.Digest, omit func(digest.Di
 		return nil, err
 	}
 	return manifest.LoadPart(ctx, root, fetch, func(_ *manifest.Manifest, child ocispec.Descriptor) bool { return omit(child.Digest) })
+}
+
+// Commit is Store.Commit, except that the hold keeps its time, and the reference's own tag is
+// written only if setTag says so. Repeating it writes nothing.
+func (a *Arrival) Commit(ctx context.Context, setTag bool) error {
+	return a.to.Write(ctx, func(ctx context.Context) error { return a.commit(ctx, setTag) })
+}
+
+func (a *Arrival) commit(ctx context.Context, setTag bool) error {
+	s, ref, image, hold := a.to, a.hold.Reference, a.Image, a.hold
+	contents, err := s.prepare(ctx, &hold, image)
+	if err != nil {
+		return err
+	}
+	if image.Root.Config == nil { // a lone image's platform is in its config, and cannot change
+		if hold.Platforms, err = image.Platforms(nil); err != nil {
+			return err
+		}
+	}
+	if !setTag && ref.Digest == "" {
+		delete(contents.Tags, ref.Tag)
+	}
+	if err := s.spareNewerTags(ctx, hold, contents.Tags); err != nil {
+		return err
+	}
+	if err := s.putContents(ctx, ref, contents); err != nil {
+		return err
+	}
+	data, err := encode(hold)
+	if err != nil {
+		return err
+	}
+	return s.ensure(ctx, entry{holdKey(hold), data})
+}
+
+// spareNewerTags drops the tags of attachments that a newer hold of the repository has set.
+func (s *Store) spareNewerTags(ctx context.Context, hold Hold, tags map[string]digest.Digest) error {
+	current := map[string]digest.Digest{}
+	for _, attachment := range hold.Attachments {
+		if attachment.Tag == "" {
+			continue
+		}
+		link, err := read(ctx, s.backend, tagKey(withTag(hold.Reference, attachment.Tag)))
+		if err != nil && !errors.Is(err, ErrNotFound) {
+			return err
+		} else if err == nil && digest.Digest(link) != tags[attachment.Tag] {
+			current[attachment.Tag] = digest.Digest(link)
+		}
+	}
+	if len(current) == 0 {
+		return nil // spares the listing
+	}
+	others, err := s.HoldsBeside(ctx, hold.Reference)
+	if err != nil && !Lacks(err) {
+		return err
+	}
+	for _, other := range others {
+		for _, attachment := range other.Attachments {
+			if other.Time.After(hold.Time) && current[attachment.Tag] == attachment.Digest {
+				delete(tags, attachment.Tag)
+			}
+		}
+	}
+	return nil
 }

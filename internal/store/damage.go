@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"path"
 	"slices"
 	"strings"
@@ -10,6 +11,8 @@ import (
 	"time"
 
 	"github.com/opencontainers/go-digest"
+
+	"github.com/imagevault/imagevault/internal/imageref"
 )
 
 // A mark is two objects, because a writer may be unable to delete and a listing shows only names.
@@ -88,4 +91,31 @@ func (s *Store) putMark(ctx context.Context, key string) error {
 	defer s.marks.mutex.Unlock()
 	s.marks.listedAt = time.Time{}
 	return nil
+}
+
+// Relink writes the lost links of a held image again, and reports whether there were any. It needs no
+// source: a link holds only a digest, and the hold proves that the repository had it.
+func (s *Store) Relink(ctx context.Context, ref imageref.Ref) (relinked bool, err error) {
+	holds, err := s.HoldsBeside(ctx, ref)
+	if err != nil && !Lacks(err) {
+		return false, err
+	}
+	verifier := s.NewVerifier(Presence)
+	for _, hold := range holds {
+		if hold.Reference != ref && hold.Digest != ref.Digest {
+			continue
+		}
+		for key, d := range verifier.inspect(ctx, hold).brokenLinks {
+			if _, err := s.backend.Size(ctx, blobKey(d)); errors.Is(err, ErrNotFound) {
+				continue // the link would dangle
+			} else if err != nil {
+				return false, err
+			}
+			if err := s.backend.Put(ctx, key, []byte(d)); err != nil {
+				return false, err
+			}
+			relinked = true
+		}
+	}
+	return relinked, nil
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -20,19 +21,8 @@ func (s *Store) Find(ctx context.Context, ref imageref.Ref) (Image, error) {
 	if err != nil {
 		return Image{}, err
 	}
-	if len(hold.Omitted) > 0 { // a hold under another name may keep the rest
-		others, err := s.holdsUnder(ctx, repositoryHoldsPrefix(ref))
-		if err != nil && !Lacks(err) {
-			return Image{}, err
-		}
-		hold = unite(append([]Hold{hold}, others...), hold.Digest)
-	}
-	root := hold.Digest
-	if ref.Digest != "" {
-		root = ref.Digest
-	}
 	image := Image{Public: hold.Public}
-	if image.Graph, err = s.graph(ctx, ref, root, hold.Omitted); err != nil {
+	if image.Graph, err = s.graph(ctx, ref, cmp.Or(ref.Digest, hold.Digest), hold.Omitted); err != nil {
 		return Image{}, err
 	}
 	if err := s.checkBlobs(ctx, ref, image.Blobs); err != nil {
@@ -77,42 +67,39 @@ func (s *Store) Manifest(ctx context.Context, ref imageref.Ref, d digest.Digest)
 
 // cover finds the holds that vouch for a reference, as one. A damaged hold vouches for nothing.
 func (s *Store) cover(ctx context.Context, ref imageref.Ref) (Hold, error) {
-	holds, err := s.holdsUnder(ctx, referenceHoldsPrefix(ref))
-	switch {
-	case err != nil && !Lacks(err):
-		return Hold{}, err
-	case len(holds) > 0 && ref.Digest == "":
-		return s.tagged(ctx, ref, holds)
-	case len(holds) > 0:
-		return unite(holds, ref.Digest), nil
-	case ref.Digest != "":
-		return s.reaching(ctx, ref)
+	if ref.Digest == "" {
+		return s.coverTag(ctx, ref)
 	}
-	return Hold{}, ErrNotFound
+	holds, err := s.holdsOfDigest(ctx, ref, ref.Digest)
+	if err != nil || len(holds) > 0 {
+		return unite(holds, ref.Digest), err
+	}
+	return s.reaching(ctx, ref)
 }
 
-// tagged falls back on the newest hold, for an export may have died between its tag and its hold.
-func (s *Store) tagged(ctx context.Context, ref imageref.Ref, holds []Hold) (Hold, error) {
-	current, err := read(ctx, s.backend, tagKey(ref))
-	if err != nil && !Lacks(err) {
-		return Hold{}, err
+func (s *Store) coverTag(ctx context.Context, ref imageref.Ref) (Hold, error) {
+	holds, err := s.HoldsOn(ctx, ref)
+	if err != nil || len(holds) == 0 {
+		return Hold{}, cmp.Or(err, ErrNotFound)
 	}
-	i := slices.IndexFunc(holds, func(hold Hold) bool { return hold.Digest.String() == string(current) })
-	return unite(holds, holds[max(0, i)].Digest), nil
+	hold := unite(holds, holds[0].Digest)
+	if len(hold.Omitted) == 0 {
+		return hold, nil
+	}
+	others, err := s.holdsOfDigest(ctx, ref, hold.Digest) // one under another name may keep the rest
+	return unite(append([]Hold{hold}, others...), hold.Digest), err
 }
 
+// reaching finds the holds of an image that has the digest as a child or an attachment.
 func (s *Store) reaching(ctx context.Context, ref imageref.Ref) (Hold, error) {
 	if _, err := s.Manifest(ctx, ref, ref.Digest); err != nil {
 		return Hold{}, err // spares the search
 	}
-	holds, err := s.holdsUnder(ctx, repositoryHoldsPrefix(ref))
+	holds, err := s.HoldsBeside(ctx, ref)
 	if err != nil && !Lacks(err) {
 		return Hold{}, err
 	}
-	slices.SortFunc(holds, func(a, b Hold) int { return b.Time.Compare(a.Time) })
-	if hold := unite(holds, ref.Digest); hold.Digest != "" {
-		return hold, nil
-	}
+	slices.SortFunc(holds, newestFirst)
 	for _, hold := range holds {
 		// Damage elsewhere in the hold does not hide what can still be reached.
 		contents, err := s.Reach(ctx, hold)

@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
+	"path"
 	"slices"
 	"time"
 
 	"github.com/opencontainers/go-digest"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
@@ -45,39 +44,59 @@ func (s *Store) Held(ctx context.Context, ref imageref.Ref, d digest.Digest, hol
 
 // Holds lists every hold, by reference and then newest first. If some are damaged, it returns
 // the others together with an error of the reason Damaged.
-func (s *Store) Holds(ctx context.Context) ([]Hold, error) { return s.holdsUnder(ctx, holdsPrefix) }
+func (s *Store) Holds(ctx context.Context) ([]Hold, error) {
+	return s.holdsWhere(ctx, holdsPrefix, anyKey)
+}
 
-func (s *Store) holdsUnder(ctx context.Context, prefix string) ([]Hold, error) {
-	var keys []string
-	for key, err := range s.backend.List(ctx, prefix) {
-		if err != nil {
-			return nil, err
-		}
-		keys = append(keys, key)
+// HoldsBeside is Holds for the reference's repository alone.
+func (s *Store) HoldsBeside(ctx context.Context, ref imageref.Ref) ([]Hold, error) {
+	return s.holdsWhere(ctx, repositoryHoldsPrefix(ref), anyKey)
+}
+
+// HoldsOn lists the readable holds on a reference. The first has the digest that the reference means:
+// the one that its tag points to, or else the newest, for an export may have died between tag and hold.
+func (s *Store) HoldsOn(ctx context.Context, ref imageref.Ref) ([]Hold, error) {
+	holds, err := s.holdsWhere(ctx, referenceHoldsPrefix(ref), anyKey)
+	if err != nil && !Lacks(err) {
+		return nil, err
+	} else if len(holds) < 2 || ref.Digest != "" {
+		return holds, nil
 	}
-	holds, damage := make([]Hold, len(keys)), make([]error, len(keys))
-	err := inParallel(ctx, len(keys), func(ctx context.Context, i int) (err error) {
-		if holds[i], err = s.readHold(ctx, keys[i]); Lacks(err) {
-			damage[i], err = err, nil
-		}
-		return err
-	})
+	current, err := s.Tagged(ctx, ref)
+	if err != nil && !Lacks(err) {
+		return nil, err
+	}
+	i := max(0, slices.IndexFunc(holds, func(hold Hold) bool { return hold.Digest == current }))
+	return slices.Concat(holds[i:i+1], holds[:i], holds[i+1:]), nil
+}
+
+// holdsOfDigest lists the readable holds on a digest under any name of a repository, newest first.
+func (s *Store) holdsOfDigest(ctx context.Context, ref imageref.Ref, d digest.Digest) ([]Hold, error) {
+	holds, err := s.holdsWhere(ctx, repositoryHoldsPrefix(ref), func(key string) bool { return path.Base(path.Dir(key)) == digestName(d) })
+	if err != nil && !Lacks(err) {
+		return nil, err
+	}
+	slices.SortFunc(holds, newestFirst)
+	return holds, nil
+}
+
+func (s *Store) holdsWhere(ctx context.Context, prefix string, wanted func(key string) bool) ([]Hold, error) {
+	keys, err := s.keysWhere(ctx, prefix, wanted)
 	if err != nil {
 		return nil, err
 	}
-	holds = slices.DeleteFunc(holds, func(hold Hold) bool { return hold.Digest == "" })
+	holds, err := readEach(ctx, keys, s.readHold)
 	slices.SortFunc(holds, func(a, b Hold) int {
-		return cmp.Or(cmp.Compare(a.Reference.String(), b.Reference.String()), b.Time.Compare(a.Time))
+		return cmp.Or(cmp.Compare(a.Reference.String(), b.Reference.String()), newestFirst(a, b))
 	})
-	return holds, errors.Join(damage...)
+	return holds, err
 }
 
-// readHold returns the zero Hold for one that was released after it was listed.
+func newestFirst(a, b Hold) int { return b.Time.Compare(a.Time) }
+
 func (s *Store) readHold(ctx context.Context, key string) (Hold, error) {
 	data, err := read(ctx, s.backend, key)
-	if errors.Is(err, ErrNotFound) {
-		return Hold{}, nil
-	} else if err != nil {
+	if err != nil {
 		return Hold{}, err
 	}
 	hold, valid := parseHold(data)
@@ -94,17 +113,12 @@ func parseHold(data []byte) (hold Hold, valid bool) {
 		!slices.ContainsFunc(hold.Attachments, func(a manifest.Attachment) bool { return !a.Valid() })
 }
 
-// inParallel makes n calls, a few at a time, and stops at the first error.
-func inParallel(ctx context.Context, n int, call func(context.Context, int) error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallelCalls)
-	for i := range n {
-		group.Go(func() error {
-			if err := ctx.Err(); err != nil {
-				return err
-			}
-			return call(ctx, i)
-		})
-	}
-	return group.Wait()
+// Release gives up holds, whether or not they still exist. It frees nothing: Prune does.
+func (s *Store) Release(ctx context.Context, holds ...Hold) error {
+	return inParallel(ctx, len(holds), func(ctx context.Context, i int) error { return s.backend.Delete(ctx, holdKey(holds[i])) })
+}
+
+// ReleaseHolder gives up all of one holder's holds, even those that cannot be read.
+func (s *Store) ReleaseHolder(ctx context.Context, holder string) error {
+	return s.deleteWhere(ctx, holdsPrefix, func(key string) bool { return path.Base(key) == escapeHolder(holder)+".json" })
 }

@@ -47,8 +47,13 @@ func (s *Store) Reach(ctx context.Context, hold Hold) (Contents, error) {
 		return Contents{}, err
 	}
 	image := Image{Graph: graph}
-	err = image.attach(ctx, hold.Attachments, func(ctx context.Context, d digest.Digest) (*manifest.Graph, error) {
-		return s.graph(ctx, hold.Reference, d, nil)
+	err = image.attach(ctx, hold.Attachments, func(ctx context.Context, a manifest.Attachment) (*manifest.Graph, error) {
+		if !a.IsList() {
+			return s.graph(ctx, hold.Reference, a.Digest, nil)
+		}
+		// With its children, a list may be over the limits of one graph.
+		list, err := s.Manifest(ctx, hold.Reference, a.Digest)
+		return manifest.Alone(list), err
 	})
 	if err != nil {
 		return Contents{}, err
@@ -87,8 +92,8 @@ func (c Contents) Size() (size int64) {
 
 // findAttached adds the candidates that are about the image, then those about these, and so on.
 func (s *Store) findAttached(ctx context.Context, ref imageref.Ref, image *Image, candidates []manifest.Attachment) error {
-	load := func(ctx context.Context, d digest.Digest) (*manifest.Graph, error) {
-		graph, err := s.graph(ctx, ref, d, nil)
+	load := func(ctx context.Context, a manifest.Attachment) (*manifest.Graph, error) {
+		graph, err := s.graph(ctx, ref, a.Digest, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -111,10 +116,11 @@ func (s *Store) findAttached(ctx context.Context, ref imageref.Ref, image *Image
 	}
 }
 
-func (i *Image) attach(ctx context.Context, attachments []manifest.Attachment, load func(context.Context, digest.Digest) (*manifest.Graph, error)) error {
+// attach adds the attachments that can be loaded, and names the others in Damage.
+func (i *Image) attach(ctx context.Context, attachments []manifest.Attachment, load func(context.Context, manifest.Attachment) (*manifest.Graph, error)) error {
 	graphs, damage := make([]*manifest.Graph, len(attachments)), make([]error, len(attachments))
 	err := inParallel(ctx, len(attachments), func(ctx context.Context, n int) (err error) {
-		if graphs[n], err = load(ctx, attachments[n].Digest); Lacks(err) {
+		if graphs[n], err = load(ctx, attachments[n]); Lacks(err) {
 			damage[n], err = fmt.Errorf("attachment %s: %w", attachments[n].Digest, err), nil
 		}
 		return err

@@ -11,12 +11,14 @@ import (
 )
 
 const (
-	registryPrefix = "docker/registry/v2/"
-	identityKey    = "imagevault/store.json"
-	probeKey       = "imagevault/probe"
-	holdsPrefix    = "imagevault/holds/"
-	originsPrefix  = "imagevault/origins/"
-	uploadsDir     = "imagevault/uploads"
+	registryPrefix     = "docker/registry/v2/"
+	blobsPrefix        = registryPrefix + "blobs/"
+	repositoriesPrefix = registryPrefix + "repositories/"
+	identityKey        = "imagevault/store.json"
+	probeKey           = "imagevault/probe"
+	holdsPrefix        = "imagevault/holds/"
+	originsPrefix      = "imagevault/origins/"
+	uploadsDir         = "imagevault/uploads"
 )
 
 // maxName bounds both a repository's name in the stock registry and a file's name.
@@ -65,11 +67,11 @@ func encodeHost(host string) string {
 }
 
 func blobKey(d digest.Digest) string {
-	return fmt.Sprintf("%sblobs/%s/%.2s/%s/data", registryPrefix, d.Algorithm(), d.Encoded(), d.Encoded())
+	return fmt.Sprintf("%s%s/%.2s/%s/data", blobsPrefix, d.Algorithm(), d.Encoded(), d.Encoded())
 }
 
 func linkKey(ref imageref.Ref, place string) string {
-	return registryPrefix + "repositories/" + Repository(ref) + "/" + place + "/link"
+	return repositoriesPrefix + Repository(ref) + "/" + place + "/link"
 }
 
 func layerKey(ref imageref.Ref, d digest.Digest) string {
@@ -78,6 +80,11 @@ func layerKey(ref imageref.Ref, d digest.Digest) string {
 
 func revisionKey(ref imageref.Ref, d digest.Digest) string {
 	return linkKey(ref, "_manifests/revisions/"+digestPath(d))
+}
+
+// withTag names a tag in the reference's repository.
+func withTag(ref imageref.Ref, tag string) imageref.Ref {
+	return imageref.Ref{Host: ref.Host, Path: ref.Path, Tag: tag}
 }
 
 func tagKey(ref imageref.Ref) string {

@@ -40,6 +40,7 @@ type survey struct {
 	now time.Time
 	// heldTags are the tags that exist and stay.
 	heldTags []imageref.Ref
+	// repaired and found are marks of damage. Of the latter, only those whose blob stays.
 	repaired map[string]bool
 	found    []string
 }

@@ -7,8 +7,6 @@ import (
 	"github.com/opencontainers/go-digest"
 )
 
-const blobsPrefix = registryPrefix + "blobs/"
-
 // keyKind is in the order of deletion: pointers first, and a mark of damage only after its blob.
 type keyKind int
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"sync"
@@ -184,4 +185,53 @@ func TestDeadPruneDelaysWritersByFiveMinutes(t *testing.T) {
 		hold(t, s, "a", "a.test/app:v1", "layer")
 		assert.WithinRange(t, time.Now(), start.Add(5*time.Minute), start.Add(5*time.Minute+10*time.Second))
 	})
+}
+
+func TestPruneClearsMarksThatAreRepairedOrHaveNoBlob(t *testing.T) {
+	onEachDeletingBackend(t, func(t *testing.T, backend store.Backend) {
+		s, holds := create(t, backend), map[string]store.Hold{}
+		for _, layer := range []string{"damaged", "repaired", "released"} {
+			holds[layer] = hold(t, s, "a", "a.test/app:"+layer, layer)
+			hex := digest.FromString(layer).Encoded()
+			require.NoError(t, backend.Put(t.Context(), "docker/registry/v2/blobs/sha256/"+hex[:2]+"/"+hex+"/data", []byte(strings.ToUpper(layer))))
+			require.Len(t, s.NewVerifier(store.Content).Verify(t.Context(), holds[layer]).Damage, 1)
+		}
+		hold(t, s, "a", "a.test/app:repaired", "repaired")
+		require.NoError(t, s.Release(t.Context(), holds["released"]))
+		require.Len(t, list(t, backend, "imagevault/damage/"), 4)
+
+		prune(t, s)
+		marks := list(t, backend, "imagevault/damage/")
+		require.Len(t, marks, 1)
+		assert.Regexp(t, digest.FromString("damaged").Encoded()+`/\w+\.found$`, marks[0])
+		later := create(t, backend)
+		_, err := later.Find(t.Context(), holds["damaged"].Reference)
+		assert.Equal(t, store.Damaged, fault.ReasonOf(err))
+		_, err = later.Find(t.Context(), holds["repaired"].Reference)
+		assert.NoError(t, err)
+	})
+}
+
+func TestLongListOfReferrersHindersNeitherCommitNorPrune(t *testing.T) {
+	for name, c := range map[string]struct{ referrers, annotation int }{
+		"many referrers":    {manifest.MaxAttachments, 0},
+		"large annotations": {2, manifest.MaxBytes / 2},
+	} {
+		s := create(t, newMemory().direct())
+		held := hold(t, s, "a", "a.test/app:v1", "layer")
+		image, err := s.Find(t.Context(), held.Reference)
+		require.NoError(t, err)
+		for n := range c.referrers {
+			body := fmt.Appendf(nil, `{"schemaVersion":2,"manifests":[],"annotations":{"%d":"%s"}}`, n, strings.Repeat("a", c.annotation))
+			m, err := manifest.Parse(digest.FromBytes(body), body)
+			require.NoError(t, err)
+			graph, err := manifest.Load(t.Context(), m, nil)
+			require.NoError(t, err)
+			image.Attached = append(image.Attached, store.Attached{Attachment: manifest.Attachment{Subject: held.Digest, Digest: m.Digest}, Graph: graph})
+		}
+		held, err = s.Commit(t.Context(), held.Reference, image, "a")
+		require.NoError(t, err, name)
+		assert.Len(t, held.Attachments, c.referrers+1, name)
+		assert.Zero(t, prune(t, s).Blobs, name)
+	}
 }

@@ -12,8 +12,6 @@ import (
 	"github.com/imagevault/imagevault/internal/imageref"
 )
 
-const repositoriesPrefix = registryPrefix + "repositories/"
-
 // ResolveRepository is ParseRepository that also undoes a long name. For a name that Repository
 // cannot have given, the error is ErrNotFound.
 func (s *Store) ResolveRepository(ctx context.Context, name string) (imageref.Ref, error) {
@@ -21,7 +19,7 @@ func (s *Store) ResolveRepository(ctx context.Context, name string) (imageref.Re
 		return ref, nil
 	}
 	if hash, long := strings.CutPrefix(name, "long_name/"); long && digest.SHA256.Validate(hash) == nil {
-		holds, err := s.holdsUnder(ctx, holdsPrefix+hash[:40]+"/") // shortHash is the start of the same hash
+		holds, err := s.holdsWhere(ctx, holdsPrefix+hash[:40]+"/", anyKey) // shortHash is the start of the same hash
 		if err != nil && !Lacks(err) {
 			return imageref.Ref{}, err
 		}

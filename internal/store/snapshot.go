@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -85,27 +84,14 @@ func (s *Store) Snapshots(ctx context.Context) ([]Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	snapshots, damage := make([]Snapshot, len(keys)), make([]error, len(keys))
-	err = inParallel(ctx, len(keys), func(ctx context.Context, i int) (err error) {
-		if snapshots[i], err = s.readSnapshot(ctx, keys[i]); Lacks(err) {
-			damage[i], err = err, nil
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	snapshots = slices.DeleteFunc(snapshots, func(snapshot Snapshot) bool { return snapshot.Holder == "" })
+	snapshots, err := readEach(ctx, keys, s.readSnapshot)
 	slices.SortFunc(snapshots, func(a, b Snapshot) int { return cmp.Or(a.Time.Compare(b.Time), cmp.Compare(a.Holder, b.Holder)) })
-	return snapshots, errors.Join(damage...)
+	return snapshots, err
 }
 
-// readSnapshot returns the zero Snapshot for one that is not there.
 func (s *Store) readSnapshot(ctx context.Context, key string) (snapshot Snapshot, _ error) {
 	data, err := read(ctx, s.backend, key)
-	if errors.Is(err, ErrNotFound) {
-		return Snapshot{}, nil
-	} else if err != nil {
+	if err != nil {
 		return Snapshot{}, err
 	}
 	if json.Unmarshal(data, &snapshot) != nil || snapshot.prefix()+snapshotFile != key {
@@ -127,24 +113,4 @@ func (s *Store) RemoveSnapshot(ctx context.Context, snapshot Snapshot) error {
 		isPart, _ := path.Match("part-*.json", path.Base(key))
 		return isPart
 	})
-}
-
-func (s *Store) keysWhere(ctx context.Context, prefix string, wanted func(key string) bool) (keys []string, _ error) {
-	for key, err := range s.backend.List(ctx, prefix) {
-		if err != nil {
-			return nil, err
-		}
-		if wanted(key) {
-			keys = append(keys, key)
-		}
-	}
-	return keys, nil
-}
-
-func (s *Store) deleteWhere(ctx context.Context, prefix string, wanted func(key string) bool) error {
-	keys, err := s.keysWhere(ctx, prefix, wanted)
-	if err != nil {
-		return err
-	}
-	return inParallel(ctx, len(keys), func(ctx context.Context, i int) error { return s.backend.Delete(ctx, keys[i]) })
 }

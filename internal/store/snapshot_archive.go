@@ -45,13 +45,7 @@ func (s *Store) PutArchive(ctx context.Context, snapshot Snapshot, image Snapsho
 	if err != nil {
 		return "", err
 	}
-	if err = uploadStream(ctx, upload, reader, size); err == nil {
-		err = upload.Complete(ctx)
-	}
-	if err != nil {
-		upload.Abort(context.WithoutCancel(ctx))
-	}
-	return key, err
+	return key, finish(ctx, upload, uploadStream(ctx, upload, reader, size))
 }
 
 // uploadStream has one part in memory. It reads on to the stream's end, which may be an error.

@@ -8,17 +8,13 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
-	"io"
+	"sync"
 
 	"github.com/imagevault/imagevault/internal/fault"
-	"github.com/imagevault/imagevault/internal/manifest"
 )
 
 // Format changes when an older program would misread or harm the store.
 const Format = 1
-
-// parallelCalls is how many small objects one operation reads or writes at a time.
-const parallelCalls = 8
 
 const probeText = "imagevault can write here\n"
 
@@ -29,6 +25,8 @@ type Store struct {
 	buffers *buffers
 	marks   marks
 	writers writers
+	// origins has the keys of those that this process recorded. They stay true whatever is deleted.
+	origins sync.Map
 }
 
 type identity struct {
@@ -112,46 +110,4 @@ func (s *Store) Probe(ctx context.Context) error {
 	}
 	_, err = hasKeys(ctx, s.backend, probeKey+"/") // an empty listing needs the same right and costs least
 	return err
-}
-
-// ensure writes a small object unless it is there already, which keeps a repeated export from
-// piling up versions in a bucket that keeps them.
-func (s *Store) ensure(ctx context.Context, key string, data []byte) error {
-	if same, err := s.contains(ctx, key, data); err != nil || same {
-		return err
-	}
-	return s.put(ctx, key, data)
-}
-
-func (s *Store) contains(ctx context.Context, key string, want []byte) (bool, error) {
-	got, err := read(ctx, s.backend, key)
-	if errors.Is(err, ErrNotFound) {
-		return false, nil
-	}
-	return err == nil && bytes.Equal(got, want), err
-}
-
-// read gets a small object. Nothing that is read whole is larger than a manifest.
-func read(ctx context.Context, backend Backend, key string) ([]byte, error) {
-	body, err := backend.Get(ctx, key)
-	if err != nil {
-		return nil, err
-	}
-	defer body.Close()
-	return io.ReadAll(io.LimitReader(body, manifest.MaxBytes+1))
-}
-
-func putJSON(ctx context.Context, backend Backend, key string, value any) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return backend.Put(ctx, key, append(data, '\n'))
-}
-
-func hasKeys(ctx context.Context, backend Backend, prefix string) (bool, error) {
-	for _, err := range backend.List(ctx, prefix) {
-		return err == nil, err
-	}
-	return false, nil
 }

@@ -139,7 +139,7 @@ func (in *inspection) checkLink(ctx context.Context, key, kind string, d digest.
 
 // checkTag accepts any digest that the tag has had, for a later export may have moved it.
 func (in *inspection) checkTag(ctx context.Context, tag string, held digest.Digest) (damage string, err error) {
-	tagged := imageref.Ref{Host: in.ref.Host, Path: in.ref.Path, Tag: tag}
+	tagged := withTag(in.ref, tag)
 	target, err := read(ctx, in.store.backend, tagKey(tagged))
 	current := digest.Digest(target)
 	if err != nil || current == held {

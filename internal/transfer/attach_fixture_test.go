@@ -7,6 +7,8 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"path"
+	"strings"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -132,4 +134,22 @@ func childrenOf(t *testing.T, index v1.ImageIndex) (digests []string) {
 		digests = append(digests, entry.Digest.String())
 	}
 	return digests
+}
+
+// replay starts a registry that gives the content under its names and digests. It is for what the
+// library cannot push.
+func replay(t *testing.T, algorithm digest.Algorithm, named map[string][]byte) (host string) {
+	content, digests := map[string][]byte{}, map[string]string{}
+	for id, data := range named {
+		d := algorithm.FromBytes(data).String()
+		content[d], digests[d], digests[id] = data, d, d
+	}
+	return serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if d := digests[path.Base(r.URL.Path)]; d != "" && !strings.Contains(r.URL.Path, "/referrers/") {
+			w.Header().Set("Docker-Content-Digest", d)
+			_, _ = w.Write(content[d])
+		} else if r.URL.Path != "/v2/" {
+			http.NotFound(w, r)
+		}
+	})
 }

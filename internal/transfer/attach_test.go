@@ -12,6 +12,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -223,4 +224,56 @@ func TestReferrersArePagedUpToALimit(t *testing.T) {
 	again := v.export(t, repository+":v1")
 	assert.ErrorContains(t, again.AttachmentError, "over the limit of 1024 attachments")
 	assert.Equal(t, exported.Attachments, again.Attachments)
+}
+
+func TestNumberOfAttachmentsIsLimitedAcrossSubjects(t *testing.T) {
+	const each = 400
+	var tried atomic.Int32
+	repository := referrersRegistry(t, func(w http.ResponseWriter, r *http.Request) bool {
+		if strings.Contains(r.URL.Path, "/manifests/sha512:") {
+			tried.Add(1)
+		}
+		if !strings.Contains(r.URL.Path, "/referrers/") {
+			return false
+		}
+		var list ocispec.Index // of referrers that do not exist, and so cost no writes
+		for n := range each {
+			list.Manifests = append(list.Manifests, ocispec.Descriptor{Digest: digest.SHA512.FromString(fmt.Sprint(r.URL.Path, n))})
+		}
+		return json.NewEncoder(w).Encode(list) == nil
+	}) + "/app"
+	lab.PushIndex(t, repository+":v1")
+
+	exported := directoryVault(t).export(t, repository+":v1")
+	assert.ErrorContains(t, exported.AttachmentError, "the image is over the limit of 1024 attachments")
+	assert.EqualValues(t, 1024, tried.Load(), "of those of an index and its two children")
+}
+
+func TestBytesOfAttachmentsAreLimitedInTotal(t *testing.T) {
+	const empty = `{"schemaVersion":2,"manifests":[]}`
+	content, subject := map[string][]byte{"v1": []byte(empty)}, digest.FromString(empty)
+	for n := range 5 { // each signs the one before
+		body := []byte(empty + strings.Repeat(" ", 7*mib/2+n))
+		content[cosignTag(subject.String(), "sig")], subject = body, digest.FromBytes(body)
+	}
+
+	exported := directoryVault(t).export(t, replay(t, digest.SHA256, content)+"/app:v1")
+	assert.Equal(t, transfer.AttachmentFailed, fault.ReasonOf(exported.AttachmentError))
+	assert.ErrorContains(t, exported.AttachmentError, "over the limit of 16 MiB")
+	assert.Len(t, exported.Attachments, 4)
+}
+
+func TestOlderHoldByDigestDoesNotHideLaterAttachments(t *testing.T) {
+	repository, v, f := upstream(t).Host+"/signed-later", directoryVault(t), newFront(t, nil)
+	top := lab.PushImage(t, repository+":v1")
+	pushArtifact(t, repository, cosignTag(top, "sig"), nil)
+	v.exportPlatforms(t, "snapshot", f.host+"/signed-later@"+top)
+	current := pushArtifact(t, repository, cosignTag(top, "sig"), nil)
+	ref := v.export(t, f.host+"/signed-later:v1").Reference
+	f.Close()
+
+	adopted, err := v.exporter("prod").ExportAs(t.Context(), ref, digest.Digest(top), nil)
+	require.NoError(t, err)
+	assert.Len(t, adopted.Attachments, 2)
+	assert.Equal(t, current, pullArtifact(t, v.served(t, ref.String())+":"+cosignTag(top, "sig")))
 }

@@ -37,13 +37,13 @@ func (c *Copier) Copy(ctx context.Context, ref imageref.Ref) (Copied, error) {
 	} else if len(holds) == 0 {
 		return Copied{}, store.ErrNotFound
 	}
-	theirs, err := c.To.HoldsOn(ctx, ref)
+	inTarget, err := c.To.HoldsOn(ctx, ref)
 	if err != nil {
 		return Copied{}, err
 	}
 	copied := Copied{Digest: holds[0].Digest}
-	if len(theirs) > 0 && newest(theirs).Time.After(newest(holds).Time) {
-		copied = Copied{Digest: theirs[0].Digest, Overtaken: theirs[0].Digest != holds[0].Digest}
+	if len(inTarget) > 0 && newest(inTarget).Time.After(newest(holds).Time) {
+		copied = Copied{Digest: inTarget[0].Digest, Overtaken: inTarget[0].Digest != holds[0].Digest}
 	}
 	var failures error
 	for i, hold := range holds {
@@ -80,7 +80,7 @@ func (c *Copier) copyHold(ctx context.Context, hold store.Hold, setTag bool) err
 	}
 	defer done()
 	if len(arrival.Attached) == 0 {
-		done()
+		done() // it writes none of those
 	}
 	if err := arrival.Commit(ctx, setTag); err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
@@ -45,4 +46,19 @@ func eachBlob(ctx context.Context, blobs []ocispec.Descriptor, work func(context
 		})
 	}
 	return group.Wait()
+}
+
+// turns is a lock for each name, whose waiters give up with their context.
+type turns struct{ locks sync.Map }
+
+// take returns a function that ends the turn, and may be called again.
+func (t *turns) take(ctx context.Context, name string) (done func(), err error) {
+	entry, _ := t.locks.LoadOrStore(name, make(chan struct{}, 1))
+	lock := entry.(chan struct{})
+	select {
+	case lock <- struct{}{}:
+		return sync.OnceFunc(func() { <-lock }), nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }

@@ -2,8 +2,6 @@ package transfer
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"sync"
 
@@ -27,7 +25,7 @@ type Exporter struct {
 	// Traffic counts the run's bytes.
 	Traffic Traffic
 
-	turns sync.Map // digest → chan struct{}
+	blobTurns turns
 }
 
 // Exported is a successful export.
@@ -58,6 +56,20 @@ func (e *Exporter) ExportAs(ctx context.Context, ref imageref.Ref, d digest.Dige
 		return Exported{}, err
 	}
 	return e.copyOrFallBack(ctx, ref, image, logins)
+}
+
+// ExportRunning makes a tag mean the image that a node runs. Some runtimes name one platform's
+// manifest, so an index of that tag that has it is preferred: the stored one, or else the registry's.
+func (e *Exporter) ExportRunning(ctx context.Context, tag imageref.Ref, running digest.Digest, logins []source.Login) (Exported, error) {
+	if stored, err := e.Store.Find(ctx, tag); err == nil && stored.Has(running) {
+		return e.ExportAs(ctx, tag, stored.Root.Digest, logins)
+	}
+	isRunning := func(child ocispec.Descriptor) bool { return child.Digest == running }
+	current, err := e.Source.Resolve(ctx, tag, logins)
+	if err == nil && (current.Root.Digest == running || slices.ContainsFunc(current.Root.Children, isRunning)) {
+		return e.copyOrFallBack(ctx, tag, current, logins)
+	}
+	return e.ExportAs(ctx, tag, running, logins)
 }
 
 func (e *Exporter) copyOrFallBack(ctx context.Context, ref imageref.Ref, image *source.Image, logins []source.Login) (Exported, error) {
@@ -134,38 +146,4 @@ func (e *imageExport) blobs(ctx context.Context, graph *manifest.Graph) error {
 	return eachBlob(ctx, graph.Blobs, func(ctx context.Context, blob ocispec.Descriptor) error {
 		return e.orElsewhere(ctx, blob, e.exportBlob(ctx, e.ref, e.from, blob))
 	})
-}
-
-// adopt adds this holder to an image that the store has whole, when its source is gone.
-func (e *Exporter) adopt(ctx context.Context, ref, wanted imageref.Ref, sourceError error) (Exported, error) {
-	image, err := e.findRelinked(ctx, wanted)
-	if errors.Is(err, store.ErrNotFound) && wanted.Digest != "" {
-		image, err = e.Store.Salvage(ctx, wanted, e.Platforms)
-	}
-	switch {
-	case errors.Is(err, store.ErrNotFound):
-		return Exported{}, sourceError
-	case store.Lacks(err):
-		return Exported{}, fmt.Errorf("%w; the stored copy is damaged too", sourceError)
-	case err != nil:
-		return Exported{}, err
-	case len(e.Platforms) > 0 && !image.Covers(ctx, e.Platforms): // asked for all, some are better than none
-		return Exported{}, fmt.Errorf("%w; the stored copy lacks platforms that are wanted", sourceError)
-	}
-	hold, err := e.Store.Commit(ctx, ref, image, e.Holder)
-	return Exported{Hold: hold, SourceError: sourceError, AttachmentError: incomplete(image.Damage)}, err
-}
-
-// findRelinked is Find after the only repair that needs no source.
-func (e *Exporter) findRelinked(ctx context.Context, ref imageref.Ref) (store.Image, error) {
-	image, err := e.Store.Find(ctx, ref)
-	if !store.Lacks(err) && image.Damage == nil {
-		return image, err
-	}
-	if relinked, relinkErr := e.Store.Relink(ctx, ref); relinkErr != nil {
-		return store.Image{}, relinkErr
-	} else if relinked {
-		return e.Store.Find(ctx, ref)
-	}
-	return image, err
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/imagevault/imagevault/internal/fault"
@@ -54,22 +53,13 @@ func (e *Exporter) exportBlob(ctx context.Context, ref imageref.Ref, from *sourc
 // claim reports whether a blob is stored. If not, other images that need it wait until done is
 // called, and then look for themselves: they share the bytes, but never a failure.
 func (e *Exporter) claim(ctx context.Context, blob ocispec.Descriptor) (stored bool, done func(), err error) {
-	turn := e.turn(blob.Digest)
-	select {
-	case turn <- struct{}{}:
-	case <-ctx.Done():
-		return false, nil, ctx.Err()
+	if done, err = e.blobTurns.take(ctx, blob.Digest.String()); err != nil {
+		return false, nil, err
 	}
 	if stored, err = e.Store.HasBlob(ctx, blob); stored || err != nil {
-		<-turn
-		return stored, func() {}, err
+		done()
 	}
-	return false, func() { <-turn }, nil
-}
-
-func (e *Exporter) turn(d digest.Digest) chan struct{} {
-	turn, _ := e.turns.LoadOrStore(d, make(chan struct{}, 1))
-	return turn.(chan struct{})
+	return stored, done, err
 }
 
 // download checks a blob's bytes, and keeps them unless they are stored already.
@@ -83,10 +73,10 @@ func (e *Exporter) download(ctx context.Context, from *source.Repository, blob o
 	defer body.Close()
 	arrived, done := e.Traffic.begin(blob)
 	defer done()
-	if stored {
-		err = manifest.NewChecker(blob, counted{body, arrived}).Finish()
+	if stored || !body.Ranged() {
+		err = e.keepStream(ctx, blob, counted{body, arrived}, stored)
 	} else {
-		err = e.keep(ctx, from, blob, body, arrived)
+		err = e.keepRanges(ctx, from, blob, body, arrived)
 	}
 	if fault.ReasonOf(err) == manifest.DigestMismatch {
 		return fmt.Errorf("%w: the registry or a proxy is corrupting it; push the image again", err)
@@ -94,12 +84,15 @@ func (e *Exporter) download(ctx context.Context, from *source.Repository, blob o
 	return err
 }
 
-// keep stores a download, as parallel ranges for as long as its registry honours them.
-func (e *Exporter) keep(ctx context.Context, from *source.Repository, blob ocispec.Descriptor, body io.Reader, arrived func(int)) error {
-	download, ok := body.(*source.Blob)
-	if !ok || !download.Ranged() {
-		return e.Store.PutBlob(ctx, blob, counted{body, arrived})
+func (e *Exporter) keepStream(ctx context.Context, blob ocispec.Descriptor, stream io.Reader, stored bool) error {
+	if stored {
+		return manifest.NewChecker(blob, stream).Finish()
 	}
+	return e.Store.PutBlob(ctx, blob, stream)
+}
+
+// keepRanges starts again with a stream if the registry stops honouring ranges.
+func (e *Exporter) keepRanges(ctx context.Context, from *source.Repository, blob ocispec.Descriptor, download *source.Blob, arrived func(int)) error {
 	err := e.Store.PutRanges(ctx, blob, func(ctx context.Context, p []byte, offset int64) error {
 		return download.ReadRange(ctx, p, offset, arrived)
 	})

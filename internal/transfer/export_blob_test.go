@@ -115,3 +115,22 @@ func TestKnowingADigestIsNoProofOfAccess(t *testing.T) {
 	assert.Len(t, v.puts.matching(hex, store.Repository(ref)), 1)
 	assert.Len(t, v.puts.matching(hex, "/data"), 1)
 }
+
+func TestSecondImageOfARunReadsNoMoreThanItMust(t *testing.T) {
+	layer, hex := randomLayer(t, 1000)
+	w := &watched{Backend: store.NewDirectory(t.TempDir())}
+	v := newVault(t, w, nil)
+	for _, path := range []string{"/thrift-a:v1", "/thrift-b:v1"} {
+		pushWith(t, path, layer)
+		v.export(t, upstream(t).Host+path)
+	}
+	assert.Empty(t, w.requests.matching("/origins/", hex), "the run recorded it itself")
+	assert.Empty(t, w.requests.matching("/revisions/"), "a new manifest has no link yet")
+	assert.Empty(t, w.requests.matching("/current/"), "nor does a tag point to it")
+
+	pushWith(t, "/thrift-c:v1", layer)
+	later := newVault(t, w, nil).exporter("prod")
+	_, err := later.Export(t.Context(), parse(t, upstream(t).Host+"/thrift-c:v1"), nil)
+	require.NoError(t, err)
+	assert.EqualValues(t, 1000, later.Traffic.Saved(), "a later run reads the origin")
+}

@@ -55,12 +55,7 @@ func (e *imageExport) keepForeign(ctx context.Context, blob ocispec.Descriptor, 
 	defer body.Close()
 	arrived, finished := e.Traffic.begin(blob)
 	defer finished()
-	if stored {
-		err = manifest.NewChecker(blob, counted{body, arrived}).Finish()
-	} else {
-		err = e.Store.PutBlob(ctx, blob, counted{body, arrived})
-	}
-	if err != nil {
+	if err := e.keepStream(ctx, blob, counted{body, arrived}, stored); err != nil {
 		return err
 	}
 	return e.Store.Link(ctx, e.ref, blob.Digest)

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"path"
-	"strings"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -93,27 +91,18 @@ func TestArtifactKeepsAnyLayerAsItIs(t *testing.T) {
 	assert.Equal(t, want, pullArtifact(t, restored.Name))
 }
 
-func TestSHA512Digests(t *testing.T) {
-	// The library that pushes the other fixtures writes only SHA-256, so this content is replayed.
-	config := []byte(`{"os":"linux","architecture":"amd64"}`)
-	body := fmt.Appendf(nil, `{"schemaVersion":2,"config":{"mediaType":%q,"digest":%q,"size":%d}}`,
-		types.OCIConfigJSON, digest.SHA512.FromBytes(config), len(config))
-	top := digest.SHA512.FromBytes(body)
-	content := map[string][]byte{top.String(): body, digest.SHA512.FromBytes(config).String(): config}
-	host := referrersRegistry(t, func(w http.ResponseWriter, r *http.Request) bool {
-		if data, found := content[path.Base(r.URL.Path)]; found && !strings.Contains(r.URL.Path, "/referrers/") {
-			_, _ = w.Write(data)
-		} else if r.URL.Path != "/v2/" {
-			http.NotFound(w, r)
-		}
-		return true
+func TestOnlyFourURLsOfALayerAreTried(t *testing.T) {
+	var requests journal
+	vendor := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		requests.add(r.URL.Path)
+		http.NotFound(w, r)
 	})
-	v := directoryVault(t)
+	layer, repository := blobOf([]byte("base"), types.OCIRestrictedLayer), referrersRegistry(t, nil)+"/app"
+	for n := range 5 {
+		layer.URLs = append(layer.URLs, fmt.Sprintf("http://%s/%d", vendor, n))
+	}
+	pushArtifact(t, repository, "v1", nil, layer)
 
-	exported := v.export(t, host+"/app@"+top.String())
-	require.NoError(t, exported.AttachmentError)
-	image, err := v.store.Find(t.Context(), exported.Reference)
-	require.NoError(t, err)
-	assert.Equal(t, top, image.Root.Digest)
-	assert.Len(t, v.puts.matching("/blobs/sha512/"), 2)
+	assert.Equal(t, transfer.ForeignLayer, fault.ReasonOf(exportAll(t, directoryVault(t), repository+":v1")[0]))
+	assert.Equal(t, []string{"/0", "/1", "/2", "/3"}, requests.matching())
 }

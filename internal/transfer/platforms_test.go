@@ -99,3 +99,18 @@ func TestPartialCopyStandsInOnlyForItsPlatforms(t *testing.T) {
 	_, err := exporter.Export(t.Context(), ref, nil)
 	assert.ErrorContains(t, err, "the stored copy lacks platforms")
 }
+
+func TestHoldThatLostAManifestIsNotNarrowedToWhatIsLeft(t *testing.T) {
+	index := lab.RandomIndex(t, "linux/amd64", "linux/arm64")
+	lab.Push(t, upstream(t).Host+"/maimed:v1", index)
+	v, f := directoryVault(t), newFront(t, nil)
+	hold := v.export(t, f.host+"/maimed:v1").Hold
+	f.Close()
+	require.NoError(t, v.Delete(t.Context(), blobKey(digest.Digest(childrenOf(t, index)[1]).Encoded())))
+
+	exporter := v.exporter("prod")
+	exporter.Platforms = []string{"linux/amd64"}
+	_, err := exporter.ExportAs(t.Context(), hold.Reference, hold.Digest, nil)
+	assert.ErrorContains(t, err, "the stored copy is damaged too")
+	assert.Empty(t, v.allHolds(t)[0].Omitted)
+}

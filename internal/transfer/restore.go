@@ -47,12 +47,8 @@ func RestoredRepository(prefix string, ref imageref.Ref) string {
 	return path.Join(prefix, store.Repository(ref))
 }
 
-// Restore pushes what the registry lacks of an image and its attachments, with their digests unchanged.
-func (r *Restorer) Restore(ctx context.Context, ref imageref.Ref) (Restored, error) {
-	return r.RestoreAs(ctx, ref, ref)
-}
-
-// RestoreAs is Restore under another reference of the same repository, such as a tag that has moved on.
+// RestoreAs pushes what the registry lacks of a stored image and its attachments, with their digests
+// unchanged. It goes under ref, which may be another name in the repository, such as a tag that has moved on.
 func (r *Restorer) RestoreAs(ctx context.Context, stored, ref imageref.Ref) (Restored, error) {
 	image, err := r.Store.Find(ctx, stored)
 	if err != nil {
@@ -101,37 +97,25 @@ func (r *Restorer) push(ctx context.Context, target name.Reference, graph *manif
 		return err
 	}
 	for _, m := range graph.Manifests() {
-		place := target
-		if m != graph.Root {
-			place = target.Context().Digest(m.Digest.String())
-		}
-		if err := put(pusher, ctx, place, storedManifest{m}); err != nil {
-			return explainRefusal(target.Context(), graph, m, err)
+		for _, place := range placesOf(m, graph, target) {
+			if err := put(pusher, ctx, place, storedManifest{m}); err != nil {
+				return explainRefusal(target.Context(), graph, m, err)
+			}
 		}
 	}
 	return nil
 }
 
-// References names everything that the holds keep. Where a tag has moved, each digest that it had
-// is named too.
-func References(holds []store.Hold) []imageref.Ref {
-	var refs []imageref.Ref
-	seen, newest := map[imageref.Ref]bool{}, map[imageref.Ref]digest.Digest{}
-	add := func(ref imageref.Ref) {
-		if !seen[ref] {
-			seen[ref], refs = true, append(refs, ref)
-		}
+// placesOf names where a manifest of the graph is pushed to.
+func placesOf(m *manifest.Manifest, graph *manifest.Graph, target name.Reference) []name.Reference {
+	byDigest := target.Context().Digest(m.Digest.String())
+	switch _, tagged := target.(name.Tag); {
+	case m != graph.Root || !tagged:
+		return []name.Reference{byDigest}
+	case m.Digest.Algorithm() != digest.SHA256: // under a tag alone, the registry would give it another digest
+		return []name.Reference{byDigest, target}
 	}
-	for _, hold := range holds {
-		add(hold.Reference)
-		if first, ok := newest[hold.Reference]; !ok {
-			newest[hold.Reference] = hold.Digest
-		} else if first != hold.Digest {
-			add(hold.Reference.At(first))
-			add(hold.Reference.At(hold.Digest))
-		}
-	}
-	return refs
+	return []name.Reference{target}
 }
 
 type storedManifest struct{ manifest *manifest.Manifest }

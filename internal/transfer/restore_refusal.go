@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/imagevault/imagevault/internal/fault"
@@ -17,12 +18,15 @@ import (
 // PartialIndex is the reason for an index that a registry refuses because children were omitted.
 const PartialIndex fault.Reason = "PartialIndex"
 
-// explainRefusal words the two cases in which a registry turns down a sound manifest.
+// explainRefusal words the cases in which a registry turns down a sound manifest.
 func explainRefusal(repository name.Repository, graph *manifest.Graph, m *manifest.Manifest, err error) error {
 	answer, answered := errors.AsType[*transport.Error](err)
 	switch {
 	case !answered || !slices.Contains([]int{http.StatusBadRequest, http.StatusNotFound, http.StatusInternalServerError}, answer.StatusCode):
 		return err
+	case answer.StatusCode == http.StatusBadRequest && m.Digest.Algorithm() != digest.SHA256:
+		return manifest.Unsupported.Errorf("%s refuses manifest %s (HTTP %d): restore to a registry that takes %s digests, or serve the store itself",
+			repository.RegistryStr(), m.Digest, answer.StatusCode, m.Digest.Algorithm())
 	case slices.ContainsFunc(m.Blobs, func(blob ocispec.Descriptor) bool { return len(blob.URLs) > 0 }):
 		return ForeignLayer.Errorf("%s refuses manifest %s (HTTP %d), which gives URLs for its layers: let the registry accept those "+
 			"(validation.manifests.urls.allow in the stock registry), or serve the store itself", repository.RegistryStr(), m.Digest, answer.StatusCode)

@@ -1,10 +1,14 @@
 package transfer_test
 
 import (
+	"context"
+	"fmt"
 	"net/http"
 	"testing"
 
 	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -15,11 +19,18 @@ import (
 	"github.com/imagevault/imagevault/test/lab"
 )
 
-func (v *vault) restorer(t *testing.T, host string) *transfer.Restorer {
+// restorer restores images under their own names.
+type restorer struct{ *transfer.Restorer }
+
+func (r restorer) Restore(ctx context.Context, ref imageref.Ref) (transfer.Restored, error) {
+	return r.RestoreAs(ctx, ref, ref)
+}
+
+func (v *vault) restorer(t *testing.T, host string) restorer {
 	t.Helper()
 	registry, err := newClient().Registry(t.Context(), host)
 	require.NoError(t, err)
-	return &transfer.Restorer{Store: v.store, Registry: registry, Prefix: "back", Logins: authn.NewMultiKeychain()}
+	return restorer{&transfer.Restorer{Store: v.store, Registry: registry, Prefix: "back", Logins: authn.NewMultiKeychain()}}
 }
 
 func TestRestoreBringsBackEveryDigestOfAMovedTag(t *testing.T) {
@@ -96,4 +107,27 @@ func TestOnlyEachHoldersLatestDigestIsDisputed(t *testing.T) {
 		{Reference: disputed, Holder: "prod", Digest: "new"},
 		{Reference: disputed, Holder: "staging", Digest: "old"},
 	}))
+}
+
+func TestSHA512ImageKeepsItsDigestOrIsRefused(t *testing.T) {
+	config := []byte(`{"os":"linux","architecture":"amd64"}`)
+	body := fmt.Appendf(nil, `{"schemaVersion":2,"config":{"mediaType":%q,"digest":%q,"size":%d}}`,
+		ocispec.MediaTypeImageConfig, digest.SHA512.FromBytes(config), len(config))
+	top, host := digest.SHA512.FromBytes(body), replay(t, digest.SHA512, map[string][]byte{"v1": body, "config": config})
+
+	for _, image := range []string{"/app@" + top.String(), "/app:v1"} {
+		v, target := directoryVault(t), referrersRegistry(t, nil)
+		exported := v.export(t, host+image)
+		require.NoError(t, exported.AttachmentError)
+		assert.Len(t, v.puts.matching("/blobs/sha512/"), 2)
+
+		restored, err := v.restorer(t, target).Restore(t.Context(), exported.Reference)
+		require.NoError(t, err, image)
+		assert.Equal(t, top, restored.Digest)
+		back := parse(t, restored.Name)
+		assert.Equal(t, top, directoryVault(t).export(t, back.At(top).String()).Digest, "every byte can be pulled by that digest")
+
+		_, err = v.restorer(t, upstream(t).Host).Restore(t.Context(), exported.Reference)
+		assert.ErrorContains(t, err, "a registry that takes sha512 digests", image)
+	}
 }

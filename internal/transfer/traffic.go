@@ -1,12 +1,16 @@
 package transfer
 
 import (
+	"context"
 	"fmt"
 	"io"
+	"sync"
 	"sync/atomic"
 
 	"github.com/dustin/go-humanize"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+
+	"github.com/imagevault/imagevault/internal/store"
 )
 
 // Traffic counts the bytes of layers and configs during a run. It may be read at any time.
@@ -48,4 +52,25 @@ func (c counted) Read(p []byte) (int, error) {
 	n, err := c.reader.Read(p)
 	c.arrived(n)
 	return n, err
+}
+
+// open streams a stored blob, and counts it as moved.
+func (t *Traffic) open(ctx context.Context, s *store.Store, blob ocispec.Descriptor) (io.ReadCloser, error) {
+	body, err := s.OpenBlob(ctx, blob)
+	if err != nil {
+		return nil, err
+	}
+	arrived, done := t.begin(blob)
+	return countedBody{counted{body, arrived}, body, sync.OnceFunc(done)}, nil
+}
+
+type countedBody struct {
+	counted
+	body io.Closer
+	done func()
+}
+
+func (c countedBody) Close() error {
+	c.done()
+	return c.body.Close()
 }

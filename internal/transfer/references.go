@@ -5,9 +5,33 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/opencontainers/go-digest"
+
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/store"
 )
+
+// References names everything that the holds keep. Where a tag has moved, each digest that it had
+// is named too.
+func References(holds []store.Hold) []imageref.Ref {
+	var refs []imageref.Ref
+	seen, newest := map[imageref.Ref]bool{}, map[imageref.Ref]digest.Digest{}
+	add := func(ref imageref.Ref) {
+		if !seen[ref] {
+			seen[ref], refs = true, append(refs, ref)
+		}
+	}
+	for _, hold := range holds {
+		add(hold.Reference)
+		if first, ok := newest[hold.Reference]; !ok {
+			newest[hold.Reference] = hold.Digest
+		} else if first != hold.Digest {
+			add(hold.Reference.At(first))
+			add(hold.Reference.At(hold.Digest))
+		}
+	}
+	return refs
+}
 
 // Disputes says, for each tag whose holders last exported different digests, who has which.
 // A reference's holds must be newest first, as the store lists them.
