@@ -182,4 +182,12 @@ func TestWarnTellsTheWorkloadAndCounts(t *testing.T) {
 # TYPE imagevault_would_deny_total counter
 imagevault_would_deny_total{pod_namespace="`+f.namespace+`"} 1
 `), "imagevault_would_deny_total"))
+
+	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: f.namespace}}
+	require.NoError(t, f.Delete(t.Context(), namespace))
+	require.NoError(t, f.SubResource("finalize").Update(t.Context(), namespace)) // as the namespace's controller would
+	kubetest.Eventually(t, "the namespace's series is dropped", func() bool {
+		count, err := testutil.GatherAndCount(f.metrics, "imagevault_would_deny_total")
+		return err == nil && count == 0
+	})
 }

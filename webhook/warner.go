@@ -62,6 +62,13 @@ func (w *warner) wouldDeny(r request, blocking []finding) {
 	}
 }
 
+// namespaceChanged keeps the series to the namespaces that exist.
+func (w *warner) namespaceChanged(old, current *corev1.Namespace) {
+	if current == nil {
+		w.denials.DeleteLabelValues(old.Name)
+	}
+}
+
 func (w *warner) run(ctx context.Context) error {
 	for {
 		select {

@@ -77,6 +77,7 @@ func Setup(ctx context.Context, mgr ctrl.Manager, options Options) error {
 		mgr.AddReadyzCheck("caches", func(*http.Request) error { return memory.ready() }),
 		mgr.Add(kube.OnEveryReplica(recorder.run)),
 		mgr.Add(kube.OnEveryReplica(warner.run)),
+		memory.listen(memory.namespaces, onChange(warner.namespaceChanged)),
 		setupCapture(mgr, recorder),
 		setupReleaser(mgr, recorder),
 		setupSweeper(mgr, recorder),
