@@ -37,7 +37,12 @@ jobs:
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: make --keep-going lint test
       - if: github.ref_type == 'tag'
-        run: make dist
+        env:
+          IMAGE: ${{ vars.IMAGE_REPOSITORY }}:${{ github.ref_name }}
+          LOGIN: ${{ secrets.DOCKER_CONFIG_JSON }}
+        run: |
+          mkdir -p ~/.docker && printf %s "$LOGIN" >~/.docker/config.json
+          make image dist PLATFORMS=linux/amd64,linux/arm64
       - if: github.ref_type == 'tag'
         uses: actions/upload-artifact@v4
         with: {name: dist, path: dist}
