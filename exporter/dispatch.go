@@ -2,6 +2,7 @@ package exporter
 
 import (
 	"context"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -12,26 +13,24 @@ import (
 
 // dispatch spreads the due images over the free Job slots.
 func (p *pass) dispatch(ctx context.Context, waiting []*v1alpha1.ClusterImage) error {
-	served, err := p.servedNamespaces(ctx)
-	items := p.spareLastSlot(p.dueItems(waiting), served)
-	for err == nil && len(items) > 0 && p.store.Ready() && p.freeSlots() > 0 {
-		slots := p.slotsFor(items[0].class)
-		if slots <= 0 {
-			items = items[1:]
-			continue
+	taken, err := p.shares(ctx)
+	for items := p.dueItems(waiting); err == nil && p.store.Ready() && p.freeSlots() > 0; {
+		items = slices.DeleteFunc(p.lineUp(items, taken), func(it item) bool { return p.slotsFor(it.class) <= 0 })
+		if len(items) == 0 {
+			break
 		}
 		var batch []item
+		slots, job := p.slotsFor(items[0].class), newJobName(work.Export)
 		batch, items = nextBatch(items, min((len(items)+slots-1)/slots, maxBatch))
-		err = p.export(ctx, batch)
+		err = p.export(ctx, job, batch)
 		for _, it := range batch {
-			served.Insert(origin(it.image))
+			taken.add(it.image, job)
 		}
-		items = p.spareLastSlot(items, served)
 	}
 	return err
 }
 
-func (p *pass) export(ctx context.Context, batch []item) error {
+func (p *pass) export(ctx context.Context, job string, batch []item) error {
 	registries, err := p.registriesFor(ctx, batch[0].ref)
 	if err != nil {
 		return err
@@ -49,7 +48,6 @@ func (p *pass) export(ctx context.Context, batch []item) error {
 		images[i] = work.Image{Reference: it.ref.String(), Logins: logins}
 		images[i].Digest, images[i].Running = wantedDigest(it.image)
 	}
-	job := newJobName(work.Export)
 	claimed, err := p.claim(ctx, batch, job)
 	order := work.Order{Task: work.Export, Registries: registries}
 	for _, platform := range p.store.Spec.Platforms {

@@ -28,22 +28,36 @@ func takeTurns(items []item) {
 	slices.SortStableFunc(items, func(a, b item) int { return cmp.Or(cmp.Compare(a.class, b.class), cmp.Compare(a.turn, b.turn)) })
 }
 
-// servedNamespaces have an image in a Job now.
-func (p *pass) servedNamespaces(ctx context.Context) (sets.Set[string], error) {
-	queue, err := p.images(ctx, indexQueued, p.store.Name)
-	served := sets.New[string]()
-	for i := range queue {
-		if queue[i].Status.Job != "" {
-			served.Insert(origin(&queue[i]))
-		}
-	}
-	return served, err
+// shares has the Jobs that work for each namespace now.
+type shares map[string]sets.Set[string]
+
+func (s shares) add(image *v1alpha1.ClusterImage, job string) {
+	s[origin(image)] = sets.New(job).Union(s[origin(image)])
 }
 
-// spareLastSlot keeps it for a namespace that has no Job, so that no other's backlog delays that one.
-func (p *pass) spareLastSlot(items []item, served sets.Set[string]) []item {
-	if p.freeSlots() > 1 || p.store.Spec.MaxConcurrentJobs == 1 {
-		return items
+func (p *pass) shares(ctx context.Context) (shares, error) {
+	queue, err := p.images(ctx, indexQueued, p.store.Name)
+	taken := shares{}
+	for i := range queue {
+		if job := queue[i].Status.Job; job != "" {
+			taken.add(&queue[i], job)
+		}
 	}
-	return slices.DeleteFunc(items, func(it item) bool { return origin(it.image) != "" && served.Has(origin(it.image)) })
+	return taken, err
+}
+
+// lineUp puts first the namespaces with the fewest Jobs, so that one's endless retries cannot starve
+// another. Only first tries that a pod waits for go before them. The last slot is for a namespace with no Job.
+func (p *pass) lineUp(items []item, taken shares) []item {
+	if p.freeSlots() == 1 && p.store.Spec.MaxConcurrentJobs > 1 {
+		items = slices.DeleteFunc(items, func(it item) bool { return origin(it.image) != "" && taken[origin(it.image)] != nil })
+	}
+	rank := func(it item) int {
+		if it.class == awaited {
+			return -1
+		}
+		return len(taken[origin(it.image)])
+	}
+	slices.SortStableFunc(items, func(a, b item) int { return cmp.Compare(rank(a), rank(b)) })
+	return items
 }

@@ -45,3 +45,23 @@ func TestOneNamespacesBacklogLeavesASlotForAnother(t *testing.T) {
 	capture(quiet)
 	f.awaitImage(quiet, reasonExporting)
 }
+
+func TestRetriesThatPodsWaitForDoNotStarveAnotherNamespace(t *testing.T) {
+	f := newReadyFixture(t, limit(5))
+	f.stop()
+	failedBefore := func(image *v1alpha1.ClusterImage, awaitedAt *metav1.Time) *v1alpha1.ClusterImage {
+		f.Add(t, image)
+		kubetest.EditStatus(t, f, image, func(image *v1alpha1.ClusterImage) {
+			image.Status.LastUsedAt, image.Status.Attempts, image.Status.AwaitedAt = new(metav1.Now()), 1, awaitedAt
+		})
+		return image
+	}
+	for n := range 8 {
+		failedBefore(capturedIn("flood", n), new(metav1.Now()))
+	}
+	quiet := []*v1alpha1.ClusterImage{failedBefore(capturedIn("quiet", 0), nil), failedBefore(capturedIn("quiet", 1), nil)}
+	f.start()
+	for _, image := range quiet { // half of the four slots that retries may have
+		f.awaitImage(image, reasonExporting)
+	}
+}
