@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -45,7 +46,9 @@ func (f *kubeconfigFlags) completeContext(*cobra.Command, []string, string) ([]s
 func (f *kubeconfigFlags) connect() (client.Client, error) {
 	ctrl.SetLogger(logr.Discard())
 	config, err := f.load().ClientConfig()
-	if err != nil {
+	if clientcmd.IsEmptyConfig(err) { // the library's own advice is out of date
+		return nil, errors.New("no cluster is configured; set KUBECONFIG or --kubeconfig")
+	} else if err != nil {
 		return nil, fmt.Errorf("find the cluster; set KUBECONFIG or --kubeconfig: %w", err)
 	}
 	config.QPS = -1 // the API server has its own limits

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 
@@ -44,7 +43,7 @@ The exit status is 0 if coverage is complete, 2 if it is not, and 1 after an err
 		Example: `  imagevault status
   imagevault status --context production -n shop -o json
   imagevault status --store s3://images/prod   # with the bytes stored and saved`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: flags.run,
 	}
 	flags.cluster.addTo(cmd)
@@ -76,9 +75,7 @@ func (f *statusFlags) run(cmd *cobra.Command, _ []string) error {
 	// A store that cannot be read must not cost the rest of the report.
 	var storeErr error
 	if report.Store, storeErr = f.readStore(cmd.Context()); f.output == "json" {
-		encoder := json.NewEncoder(cmd.OutOrStdout())
-		encoder.SetIndent("", "  ")
-		err = encoder.Encode(report)
+		err = printJSON(cmd.OutOrStdout(), report)
 	} else {
 		err = writeStatus(cmd.OutOrStdout(), report)
 	}
