@@ -8,6 +8,7 @@ import (
 	"os"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -15,14 +16,17 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/rand"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/test/cluster"
 )
 
 // BenchmarkManager starts the manager in a cluster that is full already. The smaller ones give the cost of a pod and of an image.
 func BenchmarkManager(b *testing.B) {
+	cluster.Run(b, "make", "--silent", "build")
 	for _, size := range []struct {
 		pods, images       int
 		maxMiB, maxSeconds float64
@@ -41,7 +45,11 @@ func BenchmarkManager(b *testing.B) {
 			writes := writesAtRest(b)
 			images.requireUntouched(b, c)
 			require.Zero(b, writes, "writes at rest, other than the lease's")
-			report(figure{name: "manager ready, " + name, unit: "s", ours: ready.Seconds(), atMost: size.maxSeconds},
+			require.EqualValues(b, size.images, managerMetric(b, `imagevault_running_images\{.*\}`), "the manager must know what runs")
+			start = time.Now()
+			cluster.Run(b, "bin/imagevault", "status") // it fails unless everything is backed up
+			report(figure{name: "imagevault status, " + name, unit: "s", ours: time.Since(start).Seconds()},
+				figure{name: "manager ready, " + name, unit: "s", ours: ready.Seconds(), atMost: size.maxSeconds},
 				figure{name: "manager's peak memory, " + name, unit: "MiB", ours: managerPeakMiB(b), atMost: size.maxMiB})
 		})
 	}
@@ -69,7 +77,7 @@ func BenchmarkReconcile(b *testing.B) {
 	report(figure{name: "reconcile one image among 10,000, beside among 100", unit: "ms", ours: perImage[10_000], peer: perImage[100], atMost: 1.25})
 }
 
-// seedPods makes pods of a usual size, with two containers each, that are never scheduled.
+// seedPods makes pods of a usual size, with two containers each. They have no node, but say that they run.
 func seedPods(b *testing.B, c client.Client, count int, images records) {
 	namespace := cluster.NewNamespace(b)
 	var env []corev1.EnvVar
@@ -90,17 +98,31 @@ func seedPods(b *testing.B, c client.Client, count int, images records) {
 	for n := range count {
 		app, sidecar := images[2*n%len(images)], images[(2*n+1)%len(images)]
 		writes.Go(func() error {
-			return c.Create(b.Context(), &corev1.Pod{
+			pod := &corev1.Pod{
 				ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name(n), Labels: map[string]string{
 					"app.kubernetes.io/name": app.Name, "app.kubernetes.io/instance": "production", "app.kubernetes.io/version": "1.2.3", "pod-template-hash": "7d9f8c6b5d",
 				}},
 				Spec: corev1.PodSpec{SchedulerName: "nobody", Containers: []corev1.Container{
 					{Name: "app", Image: app.Spec.Image, Env: env}, {Name: "sidecar", Image: sidecar.Spec.Image, Env: env},
 				}},
-			})
+			}
+			if err := c.Create(b.Context(), pod); err != nil {
+				return err
+			}
+			pod.Status.Phase, pod.Status.ContainerStatuses = corev1.PodRunning, []corev1.ContainerStatus{running("app", app), running("sidecar", sidecar)}
+			return c.Status().Update(b.Context(), pod)
 		})
 	}
 	require.NoError(b, writes.Wait())
+}
+
+// running is what a kubelet would say of a container that runs the exported digest.
+func running(container string, record *v1alpha1.ClusterImage) corev1.ContainerStatus {
+	repository, _, _ := strings.Cut(record.Spec.Image, ":")
+	return corev1.ContainerStatus{
+		Name: container, Ready: true, Image: record.Spec.Image, ImageID: repository + "@" + record.Status.Digest, ContainerID: "containerd://" + rand.String(64),
+		State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}},
+	}
 }
 
 // writesAtRest counts the manager's writes over ten renewals of its lease, which are its only PUTs.
