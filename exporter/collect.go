@@ -31,7 +31,7 @@ func (p *pass) collect(ctx context.Context) (ended []*run, err error) {
 	}
 	for _, r := range runs {
 		end := r.ending()
-		if end == nil && p.pointless(ctx, r) {
+		if end == nil && (p.stranded(r) || p.pointless(ctx, r)) {
 			end = &ending{disrupted: true}
 		}
 		if end == nil {

@@ -99,7 +99,7 @@ func (r *run) ending() *ending {
 		if exit.ExitCode == 0 {
 			return r.died("JobFailed", err.Error())
 		}
-		if exit.Reason == "OOMKilled" {
+		if r.outOfMemory() {
 			return r.died(reasonOutOfMemory, "it ran out of memory; raise spec.job.resources on the ImageStore")
 		}
 		return r.died("JobFailed", fmt.Sprintf("it exited with code %d: %.400s", exit.ExitCode, exit.Message))

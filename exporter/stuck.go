@@ -90,6 +90,12 @@ func (p *pass) startsTooLate(r *run) bool {
 	return r.starting() && p.due(r.job.CreationTimestamp.Add(half))
 }
 
+// stranded reports whether a pod has outlived its grace period. If its node is dead, the Job would
+// keep its images and its slot for good, whatever its deadline.
+func (p *pass) stranded(r *run) bool {
+	return r.pod != nil && r.pod.DeletionTimestamp != nil && p.due(r.pod.DeletionTimestamp.Time)
+}
+
 // announceMishap tells why an image goes back to the queue, which its status shows for only a moment.
 func (p *pass) announceMishap(r *run, image *v1alpha1.ClusterImage) {
 	if fault := r.mishap(); fault != nil && image != nil && !hasResult(image) {

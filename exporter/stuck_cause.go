@@ -25,6 +25,9 @@ const (
 
 	reasonOutOfMemory = "OutOfMemory"
 	reasonEvicted     = "Evicted"
+
+	// exitKilled is the exit code after SIGKILL.
+	exitKilled = 137
 )
 
 // hindrance says why a Job that has not ended cannot start, or is nil.
@@ -100,22 +103,34 @@ func (r *run) cannotStart(cause string) *work.Fault {
 
 // mishap says that an ended Job was evicted or ran out of memory, or is nil.
 func (r *run) mishap() *work.Fault {
-	if r.pod == nil {
-		return nil
-	}
-	if exit := r.state().Terminated; exit != nil && exit.Reason == "OOMKilled" {
+	if r.outOfMemory() {
 		return &work.Fault{Reason: reasonOutOfMemory, Message: "A Job ran out of memory. Raise spec.job.resources on the ImageStore."}
 	}
-	cause, evicted := r.pod.Status.Message, r.pod.Status.Reason == reasonEvicted || r.turnedAway()
+	if cause, evicted := r.eviction(); evicted {
+		return hindered(reasonEvicted, "was evicted", cause, "If this recurs, raise spec.job.resources or set spec.job.priorityClassName on the ImageStore.")
+	}
+	return nil
+}
+
+// outOfMemory takes any unexplained SIGKILL for the kernel's, since containerd often misses the notice of it.
+func (r *run) outOfMemory() bool {
+	exit := r.state().Terminated
+	return exit != nil && (exit.Reason == "OOMKilled" || exit.Reason == "Error" && exit.ExitCode == exitKilled && !r.disrupted() && !r.timedOut())
+}
+
+func (r *run) eviction() (cause string, evicted bool) {
+	// An evicted pod goes within seconds, and a drain may have taken the manager too. Since the
+	// process ends cleanly on SIGTERM, the Job may count it either way.
+	if r.pod == nil {
+		return "its pod is gone, so it may also have been deleted", r.job.Status.Failed+r.job.Status.Succeeded > 0 && !r.timedOut()
+	}
+	cause, evicted = r.pod.Status.Message, r.pod.Status.Reason == reasonEvicted || r.turnedAway()
 	for _, condition := range r.pod.Status.Conditions {
 		if condition.Type == corev1.DisruptionTarget && condition.Status == corev1.ConditionTrue {
 			cause, evicted = cmp.Or(cause, condition.Message), true
 		}
 	}
-	if !evicted {
-		return nil
-	}
-	return hindered(reasonEvicted, "was evicted", cause, "If this recurs, raise spec.job.resources or set spec.job.priorityClassName on the ImageStore.")
+	return cause, evicted
 }
 
 func hindered(reason, what, cause, cure string) *work.Fault {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -186,8 +187,34 @@ func TestEvictionAndLackOfMemoryShowUntilAJobAnswers(t *testing.T) {
 	f.requireEvents(f.store, slices.Concat(reasons, []string{"Probed", v1alpha1.ConditionJobsHealthy})...)
 
 	doomed := f.addImage("registry.test/huge:1")
-	f.nextJob(work.Export).exit(killed)
+	f.nextJob(work.Export).exit(corev1.ContainerStateTerminated{ExitCode: 137, Reason: "Error"})
 	f.awaitJobs(reasonOutOfMemory)
+	f.awaitImage(doomed, reasonOutOfMemory)
 	require.NoError(t, f.Delete(t.Context(), doomed))
 	f.awaitJobs("Idle")
+}
+
+func TestALostPodCountsAsEvicted(t *testing.T) {
+	for _, status := range []batchv1.JobStatus{{Failed: 1}, {Succeeded: 1}} {
+		fault := (&run{job: &batchv1.Job{Status: status}}).mishap()
+		require.NotNil(t, fault)
+		assert.Equal(t, reasonEvicted, fault.Reason)
+	}
+}
+
+func TestOtherEndsAreNoMishap(t *testing.T) {
+	late := batchv1.JobStatus{Failed: 1, Conditions: []batchv1.JobCondition{{Reason: batchv1.JobReasonDeadlineExceeded}}}
+	exited := func(code int32, deleted *metav1.Time) *corev1.Pod {
+		exit := &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Error"}
+		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: deleted}, Status: ourContainer(corev1.ContainerState{Terminated: exit})}
+	}
+	for name, r := range map[string]run{
+		"a crash":                    {job: &batchv1.Job{}, pod: exited(2, nil)},
+		"killed on deletion":         {job: &batchv1.Job{}, pod: exited(137, new(metav1.Now()))},
+		"killed at the deadline":     {job: &batchv1.Job{Status: late}, pod: exited(137, new(metav1.Now()))},
+		"gone after the deadline":    {job: &batchv1.Job{Status: late}},
+		"replaced before it had one": {job: &batchv1.Job{}},
+	} {
+		assert.Nil(t, r.mishap(), name)
+	}
 }
