@@ -7,6 +7,7 @@
 # account, set identity to PodIdentity and drop the annotation.
 image:
   repository: 111122223333.dkr.ecr.eu-west-1.amazonaws.com/imagevault
+  tag: dev # as given to `make image`
 
 clusterName: prod
 
