@@ -2,7 +2,6 @@ package exporter
 
 import (
 	"context"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -15,10 +14,10 @@ import (
 func (p *pass) dispatch(ctx context.Context, waiting []*v1alpha1.ClusterImage) error {
 	taken, err := p.shares(ctx)
 	for items := p.dueItems(waiting); err == nil && p.store.Ready() && p.freeSlots() > 0; {
-		items = slices.DeleteFunc(p.lineUp(items, taken), func(it item) bool { return p.slotsFor(it.class) <= 0 })
-		if len(items) == 0 {
+		if items = p.startable(items, taken); len(items) == 0 {
 			break
 		}
+		p.lead(items, taken)
 		var batch []item
 		slots, job := p.slotsFor(items[0].class), newJobName(work.Export)
 		batch, items = nextBatch(items, min((len(items)+slots-1)/slots, maxBatch))

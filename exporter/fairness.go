@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -46,18 +47,37 @@ func (p *pass) shares(ctx context.Context) (shares, error) {
 	return taken, err
 }
 
-// lineUp puts first the namespaces with the fewest Jobs, so that one's endless retries cannot starve
-// another. Only first tries that a pod waits for go before them. The last slot is for a namespace with no Job.
-func (p *pass) lineUp(items []item, taken shares) []item {
-	if p.freeSlots() == 1 && p.store.Spec.MaxConcurrentJobs > 1 {
-		items = slices.DeleteFunc(items, func(it item) bool { return origin(it.image) != "" && taken[origin(it.image)] != nil })
+// startable drops what no free slot is for. The last is for a first try from a namespace with no Job.
+func (p *pass) startable(items []item, taken shares) []item {
+	last := p.freeSlots() == 1 && p.store.Spec.MaxConcurrentJobs > 1
+	return slices.DeleteFunc(items, func(it item) bool {
+		return p.slotsFor(it.class) <= 0 || last && origin(it.image) != "" && taken[origin(it.image)] != nil
+	})
+}
+
+// lead moves to the front the item that the next Job is for. First tries that a pod waits for come
+// first. Otherwise the namespace with the fewest Jobs leads, or the one whose next image has been due
+// longest, so that one's endless retries cannot starve another.
+func (p *pass) lead(items []item, taken shares) {
+	if items[0].class == awaited {
+		return
 	}
-	rank := func(it item) int {
-		if it.class == awaited {
-			return -1
+	best, seen := 0, sets.New[string]()
+	for i, it := range items {
+		own, other := origin(it.image), origin(items[best].image)
+		if !seen.Has(own) && cmp.Or(cmp.Compare(len(taken[own]), len(taken[other])), p.dueSince(it).Compare(p.dueSince(items[best]))) < 0 {
+			best = i
 		}
-		return len(taken[origin(it.image)])
+		seen.Insert(own)
 	}
-	slices.SortStableFunc(items, func(a, b item) int { return cmp.Compare(rank(a), rank(b)) })
-	return items
+	leader := items[best]
+	copy(items[1:], items[:best])
+	items[0] = leader
+}
+
+func (p *pass) dueSince(it item) time.Time {
+	if next := it.image.Status.NextAttemptAt; next != nil && !next.After(p.now) {
+		return next.Time
+	}
+	return it.image.CreationTimestamp.Time
 }

@@ -3,6 +3,7 @@ package exporter
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,11 +24,14 @@ func capturedIn(namespace string, n int) *v1alpha1.ClusterImage {
 func TestNamespacesTakeTurns(t *testing.T) {
 	items := []item{{image: capturedIn("a", 1)}, {image: capturedIn("a", 2)}, {image: capturedIn("b", 1)}, {image: capturedIn("c", 1), class: plainRetry}}
 	takeTurns(items)
-	var names []string
+	require.Equal(t, []string{"a1", "b1", "a2", "c1"}, namesOf(items))
+}
+
+func namesOf(items []item) (names []string) {
 	for _, it := range items {
 		names = append(names, it.image.Name)
 	}
-	require.Equal(t, []string{"a1", "b1", "a2", "c1"}, names)
+	return names
 }
 
 func TestOneNamespacesBacklogLeavesASlotForAnother(t *testing.T) {
@@ -64,4 +68,20 @@ func TestRetriesThatPodsWaitForDoNotStarveAnotherNamespace(t *testing.T) {
 	for _, image := range quiet { // half of the four slots that retries may have
 		f.awaitImage(image, reasonExporting)
 	}
+}
+
+func TestOnlySlotGoesToTheNamespaceThatHasWaitedLongest(t *testing.T) {
+	p := &pass{now: time.Now()}
+	due := func(namespace string, n int, c class, ago time.Duration) item {
+		image := capturedIn(namespace, n)
+		image.Status.NextAttemptAt = &metav1.Time{Time: p.now.Add(-ago)}
+		return item{image: image, class: c}
+	}
+	items := []item{due("flood", 0, awaitedRetry, time.Second), due("quiet", 0, firstTry, time.Minute), due("flood", 1, plainRetry, time.Hour)}
+	p.lead(items, shares{})
+	require.Equal(t, []string{"quiet0", "flood0", "flood1"}, namesOf(items))
+
+	items = append([]item{due("flood", 2, awaited, 0)}, items...)
+	p.lead(items, shares{})
+	require.Equal(t, "flood2", items[0].image.Name, "a pod waits for it, and it has not been tried")
 }
