@@ -31,7 +31,9 @@ func (p *pass) collect(ctx context.Context) (ended []*run, err error) {
 	}
 	for _, r := range runs {
 		end := r.ending()
-		if end == nil && (p.stranded(r) || p.pointless(ctx, r)) {
+		if end == nil && p.stranded(r) {
+			end = r.died("JobFailed", "its pod did not stop") // disrupted, unless its deadline was the cause
+		} else if end == nil && p.pointless(ctx, r) {
 			end = &ending{disrupted: true}
 		}
 		if end == nil {

@@ -101,8 +101,8 @@ func explain(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore) {
 		setPhase(image, image.Status.Phase, ready.Reason, ready.Message) // it holds for this generation too
 	case blocked.Reason != "":
 		setPhase(image, v1alpha1.PhasePending, blocked.Reason, fmt.Sprintf("ImageStore %s %s", image.Spec.Store, blocked.Message))
-	case jobsStuck(store) != nil:
-		setPhase(image, v1alpha1.PhasePending, jobsStuck(store).Reason, jobsStuck(store).Message)
+	case store.JobsStuck() != nil:
+		setPhase(image, v1alpha1.PhasePending, store.JobsStuck().Reason, store.JobsStuck().Message)
 	case ready.Reason != reasonPending:
 		markPending(image)
 	}

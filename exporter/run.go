@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
@@ -100,7 +101,7 @@ func (r *run) ending() *ending {
 			return r.died("JobFailed", err.Error())
 		}
 		if r.outOfMemory() {
-			return r.died(reasonOutOfMemory, "it ran out of memory; raise spec.job.resources on the ImageStore")
+			return r.died(v1alpha1.ReasonOutOfMemory, "it ran out of memory; raise spec.job.resources on the ImageStore")
 		}
 		return r.died("JobFailed", fmt.Sprintf("it exited with code %d: %.400s", exit.ExitCode, exit.Message))
 	}

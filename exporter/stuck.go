@@ -37,7 +37,7 @@ func (p *pass) judgeJobs(ctx context.Context, ended []*run) error {
 	switch {
 	case mishap != nil:
 		p.setCondition(v1alpha1.ConditionJobsHealthy, metav1.ConditionFalse, mishap.Reason, mishap.Message)
-	case slices.ContainsFunc(ended, (*run).answered), running && jobsStuck(p.store) != nil:
+	case slices.ContainsFunc(ended, (*run).answered), running && p.store.JobsStuck() != nil:
 		p.setCondition(v1alpha1.ConditionJobsHealthy, metav1.ConditionTrue, "JobsRun", "Jobs start and answer.")
 	case stuck != nil && !running:
 		p.setCondition(v1alpha1.ConditionJobsHealthy, metav1.ConditionFalse, stuck.Reason, stuck.Message)
@@ -116,14 +116,6 @@ func (p *pass) announceJobs() {
 func jobsTrouble(store *v1alpha1.ImageStore) *metav1.Condition {
 	if healthy := meta.FindStatusCondition(store.Status.Conditions, v1alpha1.ConditionJobsHealthy); healthy != nil && healthy.Status == metav1.ConditionFalse {
 		return healthy
-	}
-	return nil
-}
-
-// jobsStuck returns that condition if it says that no Job starts.
-func jobsStuck(store *v1alpha1.ImageStore) *metav1.Condition {
-	if trouble := jobsTrouble(store); trouble != nil && trouble.Reason != reasonEvicted && trouble.Reason != reasonOutOfMemory {
-		return trouble
 	}
 	return nil
 }

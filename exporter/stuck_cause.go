@@ -12,6 +12,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
@@ -22,9 +23,6 @@ const (
 	silencePatience = 2 * time.Minute
 	// longestLookDelay bounds the polling for events, which are not watched.
 	longestLookDelay = 30 * time.Second
-
-	reasonOutOfMemory = "OutOfMemory"
-	reasonEvicted     = "Evicted"
 
 	// exitKilled is the exit code after SIGKILL.
 	exitKilled = 137
@@ -104,10 +102,10 @@ func (r *run) cannotStart(cause string) *work.Fault {
 // mishap says that an ended Job was evicted or ran out of memory, or is nil.
 func (r *run) mishap() *work.Fault {
 	if r.outOfMemory() {
-		return &work.Fault{Reason: reasonOutOfMemory, Message: "A Job ran out of memory. Raise spec.job.resources on the ImageStore."}
+		return &work.Fault{Reason: v1alpha1.ReasonOutOfMemory, Message: "A Job ran out of memory. Raise spec.job.resources on the ImageStore."}
 	}
 	if cause, evicted := r.eviction(); evicted {
-		return hindered(reasonEvicted, "was evicted", cause, "If this recurs, raise spec.job.resources or set spec.job.priorityClassName on the ImageStore.")
+		return hindered(v1alpha1.ReasonEvicted, "was evicted", cause, "If this recurs, raise spec.job.resources or set spec.job.priorityClassName on the ImageStore.")
 	}
 	return nil
 }
@@ -115,7 +113,11 @@ func (r *run) mishap() *work.Fault {
 // outOfMemory takes any unexplained SIGKILL for the kernel's, since containerd often misses the notice of it.
 func (r *run) outOfMemory() bool {
 	exit := r.state().Terminated
-	return exit != nil && (exit.Reason == "OOMKilled" || exit.Reason == "Error" && exit.ExitCode == exitKilled && !r.disrupted() && !r.timedOut())
+	if exit == nil {
+		return false
+	}
+	explained := r.disrupted() || r.timedOut() || r.pod.Status.Reason != ""
+	return exit.Reason == "OOMKilled" || exit.Reason == "Error" && exit.ExitCode == exitKilled && !explained
 }
 
 func (r *run) eviction() (cause string, evicted bool) {
@@ -124,7 +126,7 @@ func (r *run) eviction() (cause string, evicted bool) {
 	if r.pod == nil {
 		return "its pod is gone, so it may also have been deleted", r.job.Status.Failed+r.job.Status.Succeeded > 0 && !r.timedOut()
 	}
-	cause, evicted = r.pod.Status.Message, r.pod.Status.Reason == reasonEvicted || r.turnedAway()
+	cause, evicted = r.pod.Status.Message, r.pod.Status.Reason == v1alpha1.ReasonEvicted || r.turnedAway()
 	for _, condition := range r.pod.Status.Conditions {
 		if condition.Type == corev1.DisruptionTarget && condition.Status == corev1.ConditionTrue {
 			cause, evicted = cmp.Or(cause, condition.Message), true

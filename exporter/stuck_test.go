@@ -127,7 +127,7 @@ func TestEachCauseOfAStuckJobIsNamed(t *testing.T) {
 		ready := kube.Ready(p.store.Status.Conditions)
 		assert.Equal(t, reason, ready.Reason)
 		assert.Contains(t, ready.Message, saying)
-		assert.Equal(t, reason != reasonProbing, jobsStuck(p.store) != nil)
+		assert.Equal(t, reason != reasonProbing, p.store.JobsStuck() != nil)
 		assert.True(t, p.wakeAt.After(p.now), "it looks again")
 	}
 	expect(time.Minute, reasonProbing, "")
@@ -171,25 +171,25 @@ func TestEvictionAndLackOfMemoryShowUntilAJobAnswers(t *testing.T) {
 	f.nextJob(work.Export).exit(corev1.ContainerStateTerminated{ExitCode: 137}, corev1.PodCondition{
 		Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "EvictionByEvictionAPI", Message: "Eviction API: evicting",
 	})
-	require.Contains(t, jobsTrouble(f.awaitJobs(reasonEvicted)).Message, "Eviction API: evicting")
+	require.Contains(t, jobsTrouble(f.awaitJobs(v1alpha1.ReasonEvicted)).Message, "Eviction API: evicting")
 
 	killed := corev1.ContainerStateTerminated{ExitCode: 137, Reason: "OOMKilled"}
 	f.nextJob(work.Export).exit(killed)
-	f.awaitJobs(reasonOutOfMemory)
-	f.requestAgain(f.awaitImage(image, reasonOutOfMemory), "again")
+	f.awaitJobs(v1alpha1.ReasonOutOfMemory)
+	f.requestAgain(f.awaitImage(image, v1alpha1.ReasonOutOfMemory), "again")
 	f.nextJob(work.Export).exit(killed)
 
 	f.requestAgain(image, "once more")
 	f.nextJob(work.Export).succeed()
 	f.awaitJobs("JobsRun")
-	reasons := []string{reasonEvicted, reasonOutOfMemory}
+	reasons := []string{v1alpha1.ReasonEvicted, v1alpha1.ReasonOutOfMemory}
 	f.requireEvents(image, slices.Concat(reasons, []string{reasonExported})...)
 	f.requireEvents(f.store, slices.Concat(reasons, []string{"Probed", v1alpha1.ConditionJobsHealthy})...)
 
 	doomed := f.addImage("registry.test/huge:1")
 	f.nextJob(work.Export).exit(corev1.ContainerStateTerminated{ExitCode: 137, Reason: "Error"})
-	f.awaitJobs(reasonOutOfMemory)
-	f.awaitImage(doomed, reasonOutOfMemory)
+	f.awaitJobs(v1alpha1.ReasonOutOfMemory)
+	f.awaitImage(doomed, v1alpha1.ReasonOutOfMemory)
 	require.NoError(t, f.Delete(t.Context(), doomed))
 	f.awaitJobs("Idle")
 }
@@ -198,8 +198,28 @@ func TestALostPodCountsAsEvicted(t *testing.T) {
 	for _, status := range []batchv1.JobStatus{{Failed: 1}, {Succeeded: 1}} {
 		fault := (&run{job: &batchv1.Job{Status: status}}).mishap()
 		require.NotNil(t, fault)
-		assert.Equal(t, reasonEvicted, fault.Reason)
+		assert.Equal(t, v1alpha1.ReasonEvicted, fault.Reason)
 	}
+}
+
+func TestKubeletsEvictionIsNotTakenForLackOfMemory(t *testing.T) {
+	status := ourContainer(corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 137, Reason: "Error"}})
+	status.Reason = v1alpha1.ReasonEvicted
+	assert.Equal(t, v1alpha1.ReasonEvicted, (&run{job: &batchv1.Job{}, pod: &corev1.Pod{Status: status}}).mishap().Reason)
+}
+
+func TestJobThatOutlivesItsDeadlineAndItsGraceHasFailed(t *testing.T) {
+	f := newReadyFixture(t, retainForAnHour)
+	f.expire(f.addExported("a.test/old:1"), time.Now())
+	hung := f.nextJob(work.Release)
+	hung.run(ourContainer(corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}))
+	kubetest.EditStatus(t, f, hung.Job, func(job *batchv1.Job) {
+		job.Status.Conditions = []batchv1.JobCondition{{Type: batchv1.JobFailureTarget, Status: corev1.ConditionTrue, Reason: batchv1.JobReasonDeadlineExceeded}}
+	})
+	pod := &corev1.Pod{ObjectMeta: f.named(hung.Name)}
+	require.NoError(t, kube.AddFinalizer(t.Context(), f, kubetest.Await(t, f, pod, func(*corev1.Pod) bool { return true })))
+	require.NoError(t, f.Delete(t.Context(), pod))
+	f.awaitStoreCondition(v1alpha1.ConditionPruned, batchv1.JobReasonDeadlineExceeded)
 }
 
 func TestOtherEndsAreNoMishap(t *testing.T) {

@@ -89,7 +89,7 @@ func setupImages(mgr ctrl.Manager, e *env) error {
 		old, store := update.ObjectOld.(*v1alpha1.ImageStore), update.ObjectNew.(*v1alpha1.ImageStore)
 		return old.Generation != store.Generation || old.Status.ID != store.Status.ID || obstacle(old, "") != obstacle(store, "") ||
 			!slices.Equal(old.Status.PausedRegistries, store.Status.PausedRegistries) ||
-			jobsStuck(old) != nil && jobsStuck(store) == nil // not the reverse: a tight quota would keep rewriting a whole backlog
+			old.JobsStuck() != nil && store.JobsStuck() == nil // not the reverse: a tight quota would keep rewriting a whole backlog
 	}}
 	return ctrl.NewControllerManagedBy(mgr).
 		For(&v1alpha1.ClusterImage{}).

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/opencontainers/go-digest"
-	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/kube"
@@ -90,8 +89,7 @@ func diagnose(l lack, store *v1alpha1.ImageStore, record *v1alpha1.ClusterImage)
 			`Mend that; then, to try again at once: kubectl annotate clusterimage %s --overwrite %s="$(date +%%s)"`, record.Name, v1alpha1.AnnotationRequestedAt)
 	}
 	// An image in the queue does not say that the Jobs before it are stuck.
-	if meta.IsStatusConditionFalse(store.Status.Conditions, v1alpha1.ConditionJobsHealthy) {
-		trouble := meta.FindStatusCondition(store.Status.Conditions, v1alpha1.ConditionJobsHealthy)
+	if trouble := store.JobsStuck(); trouble != nil {
 		return "JobsUnhealthy", trouble.Message, "Mend what hinders the Jobs; see: kubectl describe imagestore " + l.store
 	}
 	return ready.Reason, ready.Message, ""

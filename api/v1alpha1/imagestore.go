@@ -124,6 +124,12 @@ const ConditionRefilling = "Refilling"
 // ConditionJobsHealthy is false on an ImageStore while its Jobs cannot start, are evicted or run out of memory.
 const ConditionJobsHealthy = "JobsHealthy"
 
+// The reasons of that condition for Jobs that did start.
+const (
+	ReasonEvicted     = "Evicted"
+	ReasonOutOfMemory = "OutOfMemory"
+)
+
 // ImageStoreStatus is what Jobs have found out about the store.
 type ImageStoreStatus struct {
 	// ID is the identity written in the store. When it changes, every image is exported again.
@@ -162,6 +168,15 @@ func (s *ImageStore) Ready() bool {
 // Refilling reports whether what an earlier store held is still being exported again.
 func (s *ImageStore) Refilling() bool {
 	return meta.IsStatusConditionTrue(s.Status.Conditions, ConditionRefilling)
+}
+
+// JobsStuck returns the condition JobsHealthy if it says that no Job starts.
+func (s *ImageStore) JobsStuck() *metav1.Condition {
+	c := meta.FindStatusCondition(s.Status.Conditions, ConditionJobsHealthy)
+	if c == nil || c.Status != metav1.ConditionFalse || c.Reason == ReasonEvicted || c.Reason == ReasonOutOfMemory {
+		return nil
+	}
+	return c
 }
 
 // ImageStoreList is a list of ImageStores.
