@@ -37,8 +37,12 @@ func (s *Store) Receive(ctx context.Context, from *Store, theirs Hold, move Move
 	} else if ours.Digest != "" {
 		holds = []Hold{theirs, ours}
 	}
-	a := &Arrival{to: s, from: from, hold: unite(holds, theirs.Digest)}
-	if a.Graph, err = a.widest(ctx, holds); err != nil {
+	a := &Arrival{to: s, from: from, hold: unite(holds)}
+	load := func(omitted []digest.Digest) (*manifest.Graph, error) { return a.load(ctx, theirs.Digest, omitted) }
+	if a.hold.Omitted, err = omittedByAll(holds, load); err != nil {
+		return nil, err
+	}
+	if a.Graph, err = load(a.hold.Omitted); err != nil {
 		return nil, err
 	}
 	if err := move(ctx, a.Blobs); err != nil {
@@ -46,7 +50,7 @@ func (s *Store) Receive(ctx context.Context, from *Store, theirs Hold, move Move
 	}
 	attachments := slices.DeleteFunc(a.hold.Attachments, manifest.Attachment.IsList)
 	err = a.attach(ctx, attachments, func(ctx context.Context, attachment manifest.Attachment) (*manifest.Graph, error) {
-		graph, err := a.load(ctx, attachment.Digest, func(digest.Digest) bool { return false })
+		graph, err := a.load(ctx, attachment.Digest, nil)
 		if err != nil {
 			return nil, err
 		}
@@ -63,25 +67,8 @@ func (s *Store) Receive(ctx context.Context, from *Store, theirs Hold, move Move
 	return a, nil
 }
 
-// widest loads what any of the holds keeps. Their lists of omissions cannot just be intersected,
-// since one that omits a nested index does not name that index's children.
-func (a *Arrival) widest(ctx context.Context, holds []Hold) (*manifest.Graph, error) {
-	var graphs []*manifest.Graph
-	for _, hold := range slices.CompactFunc(holds, func(a, b Hold) bool { return slices.Equal(a.Omitted, b.Omitted) }) {
-		graph, err := a.load(ctx, hold.Digest, func(d digest.Digest) bool { return slices.Contains(hold.Omitted, d) })
-		if err != nil {
-			return nil, err
-		}
-		graphs = append(graphs, graph)
-	}
-	if len(graphs) == 1 {
-		return graphs[0], nil
-	}
-	return a.load(ctx, a.hold.Digest, func(d digest.Digest) bool { return !graphs[0].Has(d) && !graphs[1].Has(d) })
-}
-
 // load reads manifests from whichever store has them.
-func (a *Arrival) load(ctx context.Context, d digest.Digest, omit func(digest.Digest) bool) (*manifest.Graph, error) {
+func (a *Arrival) load(ctx context.Context, d digest.Digest, omitted []digest.Digest) (*manifest.Graph, error) {
 	fetch := func(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) {
 		m, err := a.from.Manifest(ctx, a.hold.Reference, d)
 		if Lacks(err) {
@@ -95,7 +82,9 @@ func (a *Arrival) load(ctx context.Context, d digest.Digest, omit func(digest.Di
 	if err != nil {
 		return nil, err
 	}
-	return manifest.LoadPart(ctx, root, fetch, func(_ *manifest.Manifest, child ocispec.Descriptor) bool { return omit(child.Digest) })
+	return manifest.LoadPart(ctx, root, fetch, func(_ *manifest.Manifest, child ocispec.Descriptor) bool {
+		return slices.Contains(omitted, child.Digest)
+	})
 }
 
 // Commit is Store.Commit, except that the hold keeps its time, and the reference's own tag is

@@ -65,69 +65,6 @@ func (s *Store) Manifest(ctx context.Context, ref imageref.Ref, d digest.Digest)
 	return m, nil
 }
 
-// cover finds the holds that vouch for a reference, as one. A damaged hold vouches for nothing.
-func (s *Store) cover(ctx context.Context, ref imageref.Ref) (Hold, error) {
-	if ref.Digest == "" {
-		return s.coverTag(ctx, ref)
-	}
-	holds, err := s.holdsOfDigest(ctx, ref, ref.Digest)
-	if err != nil || len(holds) > 0 {
-		return unite(holds, ref.Digest), err
-	}
-	return s.reaching(ctx, ref)
-}
-
-func (s *Store) coverTag(ctx context.Context, ref imageref.Ref) (Hold, error) {
-	holds, err := s.HoldsOn(ctx, ref)
-	if err != nil || len(holds) == 0 {
-		return Hold{}, cmp.Or(err, ErrNotFound)
-	}
-	hold := unite(holds, holds[0].Digest)
-	if len(hold.Omitted) == 0 {
-		return hold, nil
-	}
-	others, err := s.holdsOfDigest(ctx, ref, hold.Digest) // one under another name may keep the rest
-	return unite(append([]Hold{hold}, others...), hold.Digest), err
-}
-
-// reaching finds the holds of an image that has the digest as a child or an attachment.
-func (s *Store) reaching(ctx context.Context, ref imageref.Ref) (Hold, error) {
-	if _, err := s.Manifest(ctx, ref, ref.Digest); err != nil {
-		return Hold{}, err // spares the search
-	}
-	holds, err := s.HoldsBeside(ctx, ref)
-	if err != nil && !Lacks(err) {
-		return Hold{}, err
-	}
-	slices.SortFunc(holds, newestFirst)
-	for _, hold := range holds {
-		// Damage elsewhere in the hold does not hide what can still be reached.
-		contents, err := s.Reach(ctx, hold)
-		if err != nil && !Lacks(err) {
-			return Hold{}, err
-		}
-		if slices.ContainsFunc(contents.Manifests, func(m *manifest.Manifest) bool { return m.Digest == ref.Digest }) {
-			return unite(holds, hold.Digest), nil
-		}
-	}
-	return Hold{}, ErrNotFound
-}
-
-// unite widens the first hold of a digest by what the later ones keep.
-func unite(holds []Hold, d digest.Digest) (united Hold) {
-	for _, hold := range holds {
-		if hold.Digest != d {
-			continue
-		}
-		if united.Digest == "" {
-			united = hold
-		}
-		united.Omitted = slices.DeleteFunc(slices.Clone(united.Omitted), func(d digest.Digest) bool { return !slices.Contains(hold.Omitted, d) })
-		united.Attachments = distinct(slices.Concat(united.Attachments, hold.Attachments), func(a manifest.Attachment) manifest.Attachment { return a })
-	}
-	return united
-}
-
 func (s *Store) graph(ctx context.Context, ref imageref.Ref, d digest.Digest, omitted []digest.Digest) (*manifest.Graph, error) {
 	root, err := s.Manifest(ctx, ref, d)
 	if err != nil {
