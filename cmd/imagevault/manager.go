@@ -13,6 +13,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -99,8 +100,10 @@ func (f *managerFlags) run(ctx context.Context) error {
 		webhook.Setup(ctx, mgr, f.webhook),
 		exporter.Setup(ctx, mgr, f.exporter),
 		mgr.AddHealthzCheck("ping", healthz.Ping),
-	); err != nil {
+	); meta.IsNoMatchError(err) {
 		return fmt.Errorf("set up the manager; are the CRDs applied? %w", err)
+	} else if err != nil {
+		return fmt.Errorf("set up the manager: %w", err)
 	}
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()

@@ -64,6 +64,7 @@ type Registry struct {
 	Transport http.RoundTripper
 
 	host      string
+	plainHTTP bool
 	challenge *transport.Challenge
 	maxWait   time.Duration
 	paces     sync.Map // Login → *pace
@@ -76,9 +77,9 @@ func (c *Client) Registry(ctx context.Context, host string) (*Registry, error) {
 }
 
 func (c *Client) greet(ctx context.Context, host string) (*Registry, error) {
-	registry := &Registry{host: host, Transport: c.transport, maxWait: c.MaxWait}
+	registry := &Registry{host: host, plainHTTP: c.PlainHTTP(host), Transport: c.transport, maxWait: c.MaxWait}
 	var options []name.Option
-	if c.PlainHTTP(host) {
+	if registry.plainHTTP {
 		options = append(options, name.Insecure)
 	} else {
 		registry.Transport = tlsOnly{c.transport}

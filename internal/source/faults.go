@@ -51,7 +51,10 @@ func (r *Registry) Explain(subject string, err error) error {
 	case answered:
 		return r.explainAnswer(subject, answer)
 	case errors.Is(err, http.ErrSchemeMismatch), errors.As(err, new(tls.RecordHeaderError)):
-		return Unreachable.Errorf("%s does not speak TLS: give it a certificate, or allow plain HTTP for it, with plainHTTP in the ImageStore's registries or --plain-http", r.host)
+		if r.plainHTTP { // both schemes were tried, and this is the error of the wrong one
+			return Unreachable.Errorf("%s broke off a plain HTTP request for %s: see the registry's log", r.host, subject)
+		}
+		return Unreachable.Errorf("%s does not speak TLS: give it a certificate, or allow plain HTTP for it (an ImageStore's plainHTTP, export's --plain-http, or http:// in restore's --to)", r.host)
 	}
 	return Unreachable.Errorf("cannot reach %s for %s (%s): check the host's name and the network", r.host, subject, httpx.Cause(err))
 }

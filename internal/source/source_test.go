@@ -147,6 +147,13 @@ func TestFailuresHaveAReasonAndNoSecret(t *testing.T) {
 	}
 }
 
+func TestBrokenPlainRegistryIsNotToldToAllowPlainHTTP(t *testing.T) {
+	broken := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	defer broken.Close()
+	_, err := source.NewClient(source.Options{PlainHTTP: func(string) bool { return true }}).Resolve(t.Context(), appAt(broken), nil)
+	assert.ErrorContains(t, err, "broke off a plain HTTP request")
+}
+
 func TestTLSIsRequiredAndChecked(t *testing.T) {
 	plain, private := httptest.NewServer(http.HandlerFunc(serveIndex)), httptest.NewTLSServer(http.HandlerFunc(serveIndex))
 	defer plain.Close()
