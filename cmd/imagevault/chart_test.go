@@ -105,6 +105,11 @@ func TestChartRunsServeAsTheJobsRun(t *testing.T) {
 	assert.Equal(t, "a", pod.Labels["team"])
 	assert.Subset(t, pod.Labels, objectIn[corev1.Service](t, chart, "Service/imagevault-serve").Spec.Selector)
 	assert.Equal(t, kube.Hash("imagevault"), pod.Labels["imagevault.dev/claim"])
+
+	pod, _ = podIn(t, mustRender(t, `serve: {enabled: true}, store: {job: {securityContext: {},
+  affinity: {podAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: zone}]}}}}`), "imagevault-serve")
+	assert.Equal(t, &corev1.PodSecurityContext{}, pod.Spec.SecurityContext)
+	assert.Len(t, pod.Spec.Affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution, 2, "the user's, and the claim's")
 }
 
 func TestChartKeepsNamesThatLookLikeNumbers(t *testing.T) {

@@ -42,9 +42,10 @@ spec:
       {{- $placement := pick $job "nodeSelector" "tolerations" "affinity" "priorityClassName" | deepCopy }}
       {{- if $oneNode }}
       {{- $sameNode := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" (dict "matchLabels" (dict "imagevault.dev/claim" (sha256sum $claim | trunc 16))) }}
-      {{- $placement = merge (dict "affinity" (dict "podAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" (list $sameNode)))) $placement }}
+      {{- $required := append (dig "affinity" "podAffinity" "requiredDuringSchedulingIgnoredDuringExecution" list $placement) $sameNode }}
+      {{- $placement = merge (dict "affinity" (dict "podAffinity" (dict "requiredDuringSchedulingIgnoredDuringExecution" $required))) $placement }}
       {{- end }}
-      {{- $_ := set $placement "podSecurityContext" ($job.securityContext | default .Values.podSecurityContext) }}
+      {{- $_ := set $placement "podSecurityContext" (ternary $job.securityContext .Values.podSecurityContext (kindIs "map" $job.securityContext)) }}
       {{- $placement = merge $placement (pick .Values "imagePullSecrets") (dict "nodeSelector" (dict "kubernetes.io/os" "linux")) }}
       {{- include "imagevault.placement" (dict "Values" $placement) | nindent 6 }}
       containers:
