@@ -40,7 +40,8 @@ func TestSoak(t *testing.T) {
 	u.addPolicy(waitMode)
 	u.awaitGating()
 	u.awaitStoreReady()
-	stopAuditing := u.auditExported(bucket)
+	s := openBucket(t, bucket)
+	stopAuditing := u.auditExported(s)
 	defer stopAuditing()
 
 	random, digests := rand.New(rand.NewPCG(uint64(seed), 0)), map[string]string{}
@@ -63,6 +64,10 @@ func TestSoak(t *testing.T) {
 		require.Equal(t, digest, u.awaitExported(image).Status.Digest)
 	}
 	requireServed(t, lab.ServeBucket(t, cluster.S3Endpoint, bucket, ""), digests)
+	holds, err := s.Holds(t.Context())
+	require.NoError(t, err)
+	require.GreaterOrEqual(t, len(holds), len(digests))
+	require.Zero(t, s.NewVerifier(store.Content).Verify(t.Context(), holds...))
 	kubetest.Eventually(t, "every pod exists, and none waits", func() bool {
 		var pods corev1.PodList
 		require.NoError(t, u.List(t.Context(), &pods, client.InNamespace(u.namespace)))
@@ -82,10 +87,8 @@ var faults = []struct {
 	cause func(*user)
 }{
 	{"the leader is killed", func(u *user) {
-		holder := cluster.Kubectl(u.t, "get", "lease/imagevault", "-n", cluster.Namespace, "-o", "jsonpath={.spec.holderIdentity}")
-		if leader, _, held := strings.Cut(holder, "_"); held {
-			u.deleteOwn("pod", leader)
-		}
+		u.awaitJob()
+		u.killLeader()
 	}},
 	{"Jobs are deleted", func(u *user) { u.awaitJob(); u.deleteOwn("jobs", "--all") }},
 	{"their pods are deleted", func(u *user) { u.awaitJob(); u.deleteOwn("pods", "-l", "app.kubernetes.io/component=job") }},
@@ -93,6 +96,21 @@ var faults = []struct {
 	{"the object store restarts", func(u *user) { u.awaitJob(); u.restart("s3") }},
 	{"the API server restarts", func(u *user) { u.awaitJob(); u.restart("apiserver") }},
 	{"the release is upgraded", func(u *user) { cluster.Upgrade(u.t, fmt.Sprint("podLabels.soak=at-", time.Now().Unix())) }},
+}
+
+// killLeader sends SIGKILL, so the lease is not handed over and has to run out.
+func (u *user) killLeader() {
+	kubetest.Eventually(u.t, "a leader is killed", func() bool {
+		holder := cluster.Kubectl(u.t, "get", "lease/imagevault", "-n", cluster.Namespace, "-o", "jsonpath={.spec.holderIdentity}")
+		name, _, _ := strings.Cut(holder, "_")
+		var leader corev1.Pod
+		if u.Get(u.t.Context(), client.ObjectKey{Namespace: cluster.Namespace, Name: name}, &leader) != nil || len(leader.Status.ContainerStatuses) == 0 {
+			return false
+		}
+		container := strings.TrimPrefix(leader.Status.ContainerStatuses[0].ContainerID, "containerd://")
+		_, _, err := cluster.Try(u.t, "ctr", "-n", "k8s.io", "tasks", "kill", "--signal", "SIGKILL", container)
+		return err == nil
+	})
 }
 
 func (u *user) deleteOwn(what ...string) {
@@ -119,12 +137,16 @@ func (u *user) arrive(ctx context.Context, image string, delay time.Duration) {
 	})
 }
 
-// auditExported looks in the store for each image as soon as it says Exported.
-func (u *user) auditExported(bucket string) (stop func()) {
+func openBucket(t *testing.T, bucket string) *store.Store {
 	backend, err := store.NewS3(store.S3Config{Bucket: bucket, Endpoint: cluster.S3Endpoint, AccessKeyID: cluster.Login, SecretAccessKey: cluster.Password}, nil)
-	require.NoError(u.t, err)
-	s, err := store.Open(u.t.Context(), backend)
-	require.NoError(u.t, err)
+	require.NoError(t, err)
+	s, err := store.Open(t.Context(), backend)
+	require.NoError(t, err)
+	return s
+}
+
+// auditExported looks in the store for each version of a record that says Exported.
+func (u *user) auditExported(s *store.Store) (stop func()) {
 	ctx, cancel := context.WithCancel(u.t.Context())
 	found := map[string]bool{}
 	var auditing sync.WaitGroup
@@ -133,9 +155,9 @@ func (u *user) auditExported(bucket string) (stop func()) {
 			var records v1alpha1.ClusterImageList
 			_ = u.List(ctx, &records) // the API server may be down, as may the store
 			for _, record := range records.Items {
-				if ref, _ := imageref.Parse(record.Spec.Image); record.Status.Phase == v1alpha1.PhaseExported && !found[record.Name] {
+				if ref, _ := imageref.Parse(record.Spec.Image); record.Status.Phase == v1alpha1.PhaseExported && !found[record.ResourceVersion] {
 					_, err := s.Find(ctx, ref)
-					found[record.Name] = err == nil || !assert.False(u.t, store.Lacks(err), "%s says Exported: %v", ref, err)
+					found[record.ResourceVersion] = err == nil || !assert.False(u.t, store.Lacks(err), "%s says Exported: %v", ref, err)
 				}
 			}
 		}, 250*time.Millisecond)
