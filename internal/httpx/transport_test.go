@@ -46,6 +46,8 @@ func TestBurstsOfRequestsShareOneFullHandshake(t *testing.T) {
 			round.Go(func() {
 				if response, err := client.Get(server.URL); assert.NoError(t, err) {
 					assert.NoError(t, response.Body.Close())
+				} else {
+					together.Done() // or the others would wait for ever
 				}
 			})
 		}

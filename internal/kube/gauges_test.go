@@ -38,9 +38,9 @@ func TestScrapesReuseWhatWasDearToMeasure(t *testing.T) {
 			require.Zero(t, testutil.CollectAndCount(gauges), "half a measurement is not reported")
 			failure = nil
 			require.EqualValues(t, 2, testutil.ToFloat64(gauges), "nor is it remembered")
-			time.Sleep(reuse - 1)
+			time.Sleep(reuse - time.Nanosecond)
 			require.EqualValues(t, 2, testutil.ToFloat64(gauges))
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			require.EqualValues(t, 3, testutil.ToFloat64(gauges))
 		})
 	}

@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	floodPodsPerSecond = 50
-	floodImagesPerPod  = 4
+	floodPodsPerSecond = 20
+	floodImagesPerPod  = 10
 	// floodLimit is the chart's default. The recorders' queues, which are in flight when it is reached, come on top.
 	floodLimit, floodOvershoot = 500, 50
 )
@@ -31,7 +31,7 @@ const (
 // BenchmarkFlood holds exports and admission to their usual targets while one namespace makes up
 // references. It is under Enforce, so its images are awaited, and go before everyone else's.
 func BenchmarkFlood(b *testing.B) {
-	const singles, rounds = 15, 1000
+	const singles, rounds = 9, 1000
 	c := cluster.Client(b)
 	cluster.Install(b, "store.s3.bucket="+cluster.NewBucket(b), "policy.mode=Enforce", "policy.namespaceSelector.matchLabels.backup=enforced")
 	pods, d := &podMaker{b: b, client: c, images: seedRecords(b, c, 2*rounds)}, newDeployer(b)

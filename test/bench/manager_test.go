@@ -45,7 +45,7 @@ func BenchmarkManager(b *testing.B) {
 			writes := writesAtRest(b)
 			images.requireUntouched(b, c)
 			require.Zero(b, writes, "writes at rest, other than the lease's")
-			require.EqualValues(b, size.images, managerMetric(b, `imagevault_running_images\{.*\}`), "the manager must know what runs")
+			require.EqualValues(b, size.images+1, managerMetric(b, `imagevault_running_images\{.*\}`), "the manager must know what runs, itself included")
 			start = time.Now()
 			cluster.Run(b, "bin/imagevault", "status") // it fails unless everything is backed up
 			report(figure{name: "imagevault status, " + name, unit: "s", ours: time.Since(start).Seconds()},
