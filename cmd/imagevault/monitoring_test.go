@@ -118,7 +118,7 @@ func TestDashboardAlertsAndManualNameRealMetrics(t *testing.T) {
 func TestAlertsFireAndQueriesParse(t *testing.T) {
 	const cases = "testdata/alerts_test.yaml"
 	contentOf(t, cases) // so that Go's test cache knows of it
-	outputOf(t, "promtool", "test", "rules", cases)
+	mustRun(t, "promtool", "test", "rules", cases)
 
 	rules := "groups:\n- name: queries\n  rules:\n"
 	for i, q := range shippedQueries(t) {
@@ -126,7 +126,7 @@ func TestAlertsFireAndQueriesParse(t *testing.T) {
 	}
 	file := filepath.Join(t.TempDir(), "rules.yaml")
 	require.NoError(t, os.WriteFile(file, []byte(rules), 0o600))
-	outputOf(t, "promtool", "check", "rules", file)
+	mustRun(t, "promtool", "check", "rules", file)
 }
 
 func TestChartShipsAlertsAndDashboardUnchanged(t *testing.T) {
@@ -152,9 +152,8 @@ func contentOf(t *testing.T, path string) string {
 	return string(data)
 }
 
-func outputOf(t *testing.T, tool string, args ...string) string {
+func mustRun(t *testing.T, tool string, args ...string) {
 	t.Helper()
 	output, err := exec.CommandContext(t.Context(), lab.Tool(t, tool), args...).CombinedOutput()
 	require.NoError(t, err, "%s", output)
-	return string(output)
 }

@@ -17,7 +17,7 @@ func TestChildOfAnOmittedIndexIsNotTakenForKept(t *testing.T) {
 		"root":   {{Digest: "amd64"}, {Digest: "nested"}},
 		"nested": {{Digest: "arm-v6"}, {Digest: "arm-v7"}},
 	}
-	fetch := func(_ context.Context, d digest.Digest) (*manifest.Manifest, error) {
+	var fetch manifest.Fetch = func(_ context.Context, d digest.Digest) (*manifest.Manifest, error) {
 		return &manifest.Manifest{Digest: d, Children: children[d]}, nil
 	}
 	holds := []Hold{{Omitted: []digest.Digest{"nested"}}, {Omitted: []digest.Digest{"amd64", "arm-v6"}}}
