@@ -19,7 +19,7 @@ import (
 const (
 	maxPeakMiB = 160
 	// A round from afar takes skopeo most of a minute, nearly all of it waiting, so it varies little.
-	nearRounds, farRounds = 3, 1
+	nearRounds, farRounds = 5, 1
 )
 
 // BenchmarkExport times exports into an empty bucket beside skopeo.
