@@ -67,17 +67,17 @@ func numberedImage(i int) string {
 }
 
 // admitterKnowing fills the caches by hand, with exported images and one policy under Enforce.
-func admitterKnowing(b *testing.B, images int) *admitter {
-	m := &memory{Options: Options{MaxPendingImages: 500}, parser: newParser(Options{}), meters: newMeters(nil)}
-	m.images = cache.NewSharedIndexInformer(nil, &v1alpha1.ClusterImage{}, 0, cache.Indexers{indexCovers: m.covers, indexOwed: owedTo})
-	m.stores = cache.NewSharedIndexInformer(nil, &v1alpha1.ImageStore{}, 0, nil)
+func admitterKnowing(tb testing.TB, images int) *admitter {
+	m := newListedMemory(Options{MaxPendingImages: 500})
+	m.meters = newMeters(nil)
+	m.pods = cache.NewSharedIndexInformer(nil, &corev1.Pod{}, 0, cache.Indexers{indexImage: imageNames})
 	named := metav1.ObjectMeta{Name: "default"}
 	m.policies.Store(&map[string]*policy.Policy{named.Name: policy.Compile(&v1alpha1.ImagePolicy{
 		ObjectMeta: named, Spec: v1alpha1.ImagePolicySpec{Store: named.Name, Mode: v1alpha1.ModeEnforce},
 	})})
-	require.NoError(b, m.stores.GetStore().Add(&v1alpha1.ImageStore{ObjectMeta: named, Status: v1alpha1.ImageStoreStatus{ID: storeID}}))
+	require.NoError(tb, m.stores.GetStore().Add(&v1alpha1.ImageStore{ObjectMeta: named, Status: v1alpha1.ImageStoreStatus{ID: storeID}}))
 	for i := range images {
-		require.NoError(b, m.images.GetStore().Add(&v1alpha1.ClusterImage{
+		require.NoError(tb, m.images.GetStore().Add(&v1alpha1.ClusterImage{
 			ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint("image-", i)},
 			Spec:       v1alpha1.ClusterImageSpec{Image: numberedImage(i), Store: named.Name},
 			Status: v1alpha1.ClusterImageStatus{
@@ -87,7 +87,7 @@ func admitterKnowing(b *testing.B, images int) *admitter {
 		}))
 	}
 	r := newRecorder(nil, nil, m)
-	b.Cleanup(r.queue.ShutDown)
+	tb.Cleanup(r.queue.ShutDown)
 	return &admitter{recorder: r}
 }
 
