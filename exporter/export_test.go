@@ -134,6 +134,19 @@ func TestJobLimitHoldsAcrossARestart(t *testing.T) {
 	require.ElementsMatch(t, references, exported, "each image is exported once")
 }
 
+func TestJobLeftWithoutItsOrderIsReplaced(t *testing.T) {
+	f := newReadyFixture(t, limit(1))
+	image := f.addImage("registry.test/app:1")
+	halfMade := f.nextJob(work.Export)
+	f.stop()
+	require.NoError(t, f.Delete(t.Context(), &corev1.Secret{ObjectMeta: f.named(halfMade.Name)}))
+	f.start()
+
+	halfMade.awaitRemoval()
+	f.nextJob(work.Export).succeed()
+	f.awaitImage(image, reasonExported)
+}
+
 func TestJobsKeepToOneRegistry(t *testing.T) {
 	f := newReadyFixture(t, limit(1))
 	f.addBacklog("a.test/one:1", "b.test/one:1", "a.test/two:1")

@@ -145,18 +145,20 @@ type job struct {
 	order work.Order
 }
 
+// nextJob passes over a Job without an order: a manager that was stopped can leave one for the next to replace.
 func (f *fixture) nextJob(task work.Task) job {
 	f.t.Helper()
-	j := job{f: f}
-	kubetest.Eventually(f.t, "there is a Job to "+string(task), func() bool {
+	j, secret := job{f: f}, &corev1.Secret{}
+	kubetest.Eventually(f.t, "there is a Job with an order to "+string(task), func() bool {
 		jobs := f.jobs()
-		at := slices.IndexFunc(jobs, func(j batchv1.Job) bool { return j.Labels[labelTask] == string(task) })
+		at := slices.IndexFunc(jobs, func(j batchv1.Job) bool {
+			return j.Labels[labelTask] == string(task) && f.Get(f.t.Context(), client.ObjectKeyFromObject(&j), secret) == nil
+		})
 		if at >= 0 {
 			j.Job = &jobs[at]
 		}
 		return at >= 0
 	})
-	secret := kubetest.Await(f.t, f, &corev1.Secret{ObjectMeta: f.named(j.Name)}, func(*corev1.Secret) bool { return true })
 	require.True(f.t, metav1.IsControlledBy(secret, j.Job))
 	var err error
 	j.order, err = work.DecodeOrder(secret.Data[work.OrderFile])
