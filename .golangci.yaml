@@ -33,7 +33,7 @@ linters:
         bytes:
           files:
             - "${base-path}/internal/**"
-            - "!${base-path}/internal/{policy,keyring,kube,kubetest,workload}/**"
+            - "!${base-path}/internal/{imagestate,policy,keyring,kube,kubetest,workload}/**"
           deny:
             - {pkg: k8s.io/api, desc: &standalone "code that moves bytes runs in Jobs and on the command line, with no cluster"}
             - {pkg: k8s.io/client-go, desc: *standalone}
@@ -42,6 +42,7 @@ linters:
             - {pkg: github.com/imagevault/imagevault/certs, desc: *standalone}
             - {pkg: github.com/imagevault/imagevault/exporter, desc: *standalone}
             - {pkg: github.com/imagevault/imagevault/webhook, desc: *standalone}
+            - {pkg: github.com/imagevault/imagevault/internal/imagestate, desc: *standalone}
             - {pkg: github.com/imagevault/imagevault/internal/keyring, desc: *standalone}
             - {pkg: github.com/imagevault/imagevault/internal/kube, desc: *standalone}
             - {pkg: github.com/imagevault/imagevault/internal/policy, desc: *standalone}

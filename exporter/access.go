@@ -83,5 +83,6 @@ func noAccess(reason, format string, arguments ...any) access {
 func (p *pass) fingerprint(version string) string {
 	spec := p.store.Spec
 	settings, _ := json.Marshal([]any{spec.S3, spec.Volume, spec.Job, p.Options}) // plain data always encodes
-	return kube.Hash(string(settings), version, p.store.Annotations[v1alpha1.AnnotationRequestedAt])
+	// With the UID in it, a status that was restored from a backup never passes for a probe.
+	return kube.Hash(string(settings), string(p.store.UID), version, p.store.Annotations[v1alpha1.AnnotationRequestedAt])
 }

@@ -8,10 +8,10 @@ import (
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -114,17 +114,15 @@ func eachImage(ctx context.Context, r *run, answer func(ctx context.Context, ind
 // answerExport changes the images that the Job still has, so an answer that is read twice counts once.
 func (p *pass) answerExport(ctx context.Context, r *run, end *ending) error {
 	return eachImage(ctx, r, func(ctx context.Context, index int, name string) error {
-		if answer, _ := end.answerOn(index); answer.Digest != "" {
-			if err := p.recordFormerDigest(ctx, name, answer.Digest); err != nil {
-				return err
-			}
-		}
 		var changed *v1alpha1.ClusterImage
-		err := p.changeImage(ctx, name, func(image *v1alpha1.ClusterImage) {
-			if image.Status.Job == r.job.Name {
-				image.Status.Job, changed = "", image
-				p.applyEnding(image, index, r, end)
+		err := p.changeImageOrFail(ctx, name, func(image *v1alpha1.ClusterImage) error {
+			if image.Status.Job != r.job.Name {
+				return nil
 			}
+			before := image.DeepCopy()
+			changed = image
+			p.applyEnding(image, index, r, end)
+			return p.recordLeftDigest(ctx, before, image)
 		})
 		if err == nil {
 			p.announceMishap(r, changed)
@@ -135,8 +133,7 @@ func (p *pass) answerExport(ctx context.Context, r *run, end *ending) error {
 
 func (p *pass) applyEnding(image *v1alpha1.ClusterImage, index int, r *run, end *ending) {
 	if answer, ok := end.answerOn(index); ok {
-		markSourceOfExport(image, answer)
-		markAnswered(image, answer, end.report.StoreID, p.now)
+		imagestate.Answered(image, answer, end.report.StoreID, p.now)
 		return
 	}
 	if end.death == nil && r.timedOut() {
@@ -144,35 +141,36 @@ func (p *pass) applyEnding(image *v1alpha1.ClusterImage, index int, r *run, end 
 	}
 	switch {
 	case end.death == nil || end.disrupted:
-		markPending(image)
+		imagestate.Unanswered(image, p.now)
 	case len(r.images()) == 1:
-		markFailed(image, *end.death, p.store.Status.ID, p.now)
+		imagestate.Failed(image, *end.death, p.store.Status.ID, p.now)
 	default:
-		image.Status.Isolated = true
-		markPending(image)
+		imagestate.SharedJobDied(image, p.now)
 	}
 }
 
 // changeImage changes the status of an image as the API server has it, unless it is gone.
 func (p *pass) changeImage(ctx context.Context, name string, change func(*v1alpha1.ClusterImage)) error {
-	err := retry.RetryOnConflict(retry.DefaultBackoff, func() error {
-		image := &v1alpha1.ClusterImage{}
-		if err := p.live.Get(ctx, client.ObjectKey{Name: name}, image); err != nil {
-			return err
-		}
-		before := image.DeepCopy()
+	return p.changeImageOrFail(ctx, name, func(image *v1alpha1.ClusterImage) error {
 		change(image)
-		if err := kube.PatchStatus(ctx, p.client, before, image); err != nil {
-			return err
-		}
-		p.announce(before, image)
-		p.announceLastCopy(before, image)
-		p.timeFirstExport(before, image)
 		return nil
 	})
-	if client.IgnoreNotFound(err) != nil {
+}
+
+func (p *pass) changeImageOrFail(ctx context.Context, name string, change func(*v1alpha1.ClusterImage) error) error {
+	current := &v1alpha1.ClusterImage{}
+	if err := p.live.Get(ctx, client.ObjectKey{Name: name}, current); err != nil {
+		return client.IgnoreNotFound(err)
+	}
+	before, after, err := p.writer().Update(ctx, current, change)
+	if apierrors.IsNotFound(err) {
+		return nil
+	} else if err != nil {
 		return fmt.Errorf("update ClusterImage %s: %w", name, err)
 	}
+	p.announce(before, after)
+	p.announceLastCopy(before, after)
+	p.timeFirstExport(before, after)
 	return nil
 }
 
@@ -181,9 +179,9 @@ func (p *pass) announce(before, image *v1alpha1.ClusterImage) {
 	was, is := kube.Ready(before.Status.Conditions), kube.Ready(image.Status.Conditions)
 	switch {
 	case was.Reason == is.Reason && before.Status.Digest == image.Status.Digest:
-	case is.Reason == reasonExported:
+	case is.Reason == imagestate.ReasonExported:
 		kube.Event(p.events, image, corev1.EventTypeNormal, is.Reason, is.Message)
-	case is.Reason != reasonPending && is.Reason != reasonExporting:
+	case is.Reason != imagestate.ReasonPending && is.Reason != imagestate.ReasonExporting:
 		kube.Event(p.events, image, corev1.EventTypeWarning, is.Reason, is.Message)
 	}
 }

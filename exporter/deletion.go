@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -75,7 +76,7 @@ func (p *pass) empty(ctx context.Context) (refused bool, err error) {
 		return false, nil
 	}
 	switch stage := p.deletionStage(); {
-	case len(p.active) > 0 || stage == reasonEmptied:
+	case len(p.active) > 0 || p.freeSlots() <= 0 || stage == reasonEmptied:
 	case stage == reasonPruning:
 		p.launch(ctx, newJobName(work.Prune), work.Order{Task: work.Prune}, nil)
 	default:
@@ -134,8 +135,8 @@ func (p *pass) deletionObstacle(ctx context.Context) (reason, message string, _ 
 	if twin != "" {
 		return reasonSharedStore, sharedWith(twin), nil
 	}
-	if blocked := obstacle(p.store, ""); blocked.Reason != "" {
-		return blocked.Reason, "The store " + sentence(blocked.Message), nil
+	if blocked := imagestate.Obstacle(p.store, ""); blocked.Reason != "" {
+		return blocked.Reason, "The store " + kube.Sentence(blocked.Message), nil
 	}
 	return "", "", nil
 }

@@ -2,10 +2,13 @@ package exporter
 
 import (
 	"context"
+	"slices"
 
+	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -34,29 +37,21 @@ func (p *pass) export(ctx context.Context, job string, batch []item) error {
 	if err != nil {
 		return err
 	}
-	images := make([]work.Image, len(batch))
-	for i, it := range batch {
-		// In this order, a Secret that changes in between causes one try too many and not one too few.
-		if batch[i].means, err = p.meansOf(ctx, it.image, p.store); err != nil {
-			return err
-		}
-		logins, err := p.logins(ctx, it.ref, secretsOf(it.image, p.store))
-		if err != nil {
-			return err
-		}
-		images[i] = work.Image{Reference: it.ref.String(), Logins: logins}
-		images[i].Digest, images[i].Running = wantedDigest(it.image)
-	}
-	claimed, err := p.claim(ctx, batch, job)
 	order := work.Order{Task: work.Export, Registries: registries}
 	for _, platform := range p.store.Spec.Platforms {
 		order.Platforms = append(order.Platforms, string(platform))
 	}
-	var names []string
+	claims := make([]claim, len(batch))
 	for i, it := range batch {
-		if claimed[i] {
-			order.Images, names = append(order.Images, images[i]), append(names, it.image.Name)
+		if claims[i], err = p.prepareClaim(ctx, it, job); err != nil {
+			return err
 		}
+	}
+	claims, err = p.writeClaims(ctx, claims)
+	var names []string
+	for _, c := range claims {
+		order.Images = append(order.Images, c.order)
+		names = append(names, c.claimed.Name)
 	}
 	if len(names) > 0 {
 		p.launch(ctx, job, order, names)
@@ -64,21 +59,44 @@ func (p *pass) export(ctx context.Context, job string, batch []item) error {
 	return err
 }
 
-// claim writes the Job's name into each image before the Job exists. The write fails for an image
-// that the cache had wrong, so none is exported twice.
-func (p *pass) claim(ctx context.Context, batch []item, job string) ([]bool, error) {
-	claimed := make([]bool, len(batch))
+// claim gives one image to a Job.
+type claim struct {
+	cached, claimed *v1alpha1.ClusterImage
+	order           work.Image
+}
+
+func (p *pass) prepareClaim(ctx context.Context, it item, job string) (claim, error) {
+	// Fingerprint the Secrets before reading them, so that a change in between causes a needless retry and never a missed one.
+	fingerprint, err := p.meansOf(ctx, it.image, p.store)
+	if err != nil {
+		return claim{}, err
+	}
+	c := claim{cached: it.image, claimed: it.image.DeepCopy()}
+	imagestate.Claimed(c.claimed, p.store, job, fingerprint, p.now)
+	c.order = imagestate.Order(c.claimed, it.ref, p.now)
+	if c.order.Running && c.order.OtherName == "" {
+		if c.order.OtherName, err = p.otherName(ctx, p.store.Name, it.ref, digest.Digest(c.order.Digest)); err != nil {
+			return claim{}, err
+		}
+	}
+	c.order.Logins, err = p.logins(ctx, it.ref, secretsOf(it.image, p.store), it.image.Status.Attempts)
+	return c, err
+}
+
+// writeClaims writes the Job's name into each image before the Job exists, and returns the claims that
+// held. The write fails for an image that the cache had wrong, so none is exported twice.
+func (p *pass) writeClaims(ctx context.Context, claims []claim) ([]claim, error) {
 	var writes errgroup.Group
 	writes.SetLimit(parallelWrites)
-	for i, it := range batch {
+	for i, c := range claims {
 		writes.Go(func() error {
-			image := it.image.DeepCopy()
-			markClaimed(image, job, p.now)
-			image.Status.TriedWith, image.Status.ChosenPlatforms = it.means, p.store.Spec.Platforms
-			err := kube.PatchStatus(ctx, p.client, it.image, image)
-			claimed[i] = err == nil
+			err := kube.PatchStatus(ctx, p.client, c.cached, c.claimed)
+			if err != nil {
+				claims[i].claimed = nil
+			}
 			return kube.IgnoreStale(err)
 		})
 	}
-	return claimed, writes.Wait()
+	err := writes.Wait()
+	return slices.DeleteFunc(claims, func(c claim) bool { return c.claimed == nil }), err
 }

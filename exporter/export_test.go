@@ -12,6 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
@@ -25,7 +27,7 @@ func TestAnswersBecomeStatusImageByImage(t *testing.T) {
 		{Index: 0, Digest: someDigest, Size: 42, Platforms: []string{"linux/arm64"}},
 	}})
 
-	exported := f.awaitImage(images[0], reasonExported).Status
+	exported := f.awaitImage(images[0], imagestate.ReasonExported).Status
 	require.Equal(t, []any{v1alpha1.PhaseExported, someDigest, int64(42), []string{"linux/arm64"}},
 		[]any{exported.Phase, exported.Digest, exported.Size, exported.Platforms})
 
@@ -36,13 +38,10 @@ func TestAnswersBecomeStatusImageByImage(t *testing.T) {
 	require.WithinDuration(t, kube.Ready(failed.Conditions).LastTransitionTime.Add(10*time.Second), failed.NextAttemptAt.Time, time.Minute)
 
 	require.Equal(t, []string{"registry.test/c:1"}, f.nextJob(work.Export).references(), "an image with no answer stays pending")
-	require.Zero(t, f.awaitImage(images[2], reasonExporting).Status.Attempts)
+	require.Zero(t, f.awaitImage(images[2], imagestate.ReasonExporting).Status.Attempts)
 }
 
 func TestRetriesBackOff(t *testing.T) {
-	for attempts, want := range map[int32]time.Duration{1: 10 * time.Second, 2: 20 * time.Second, 6: 320 * time.Second, 10: time.Hour, 1000: time.Hour} {
-		require.Equal(t, want, retryDelay(attempts))
-	}
 	f := newReadyFixture(t, nil)
 	image := f.addImage("registry.test/app:1")
 	f.nextJob(work.Export).fail("Unreachable", "down")
@@ -67,7 +66,7 @@ func TestRequestExportsAgainAndAFailureLosesNothing(t *testing.T) {
 	image := f.addExported("registry.test/app:1")
 	f.requestAgain(image, "now")
 	again := f.nextJob(work.Export)
-	require.Equal(t, v1alpha1.PhaseExported, f.awaitImage(image, reasonExported).Status.Phase)
+	require.Equal(t, v1alpha1.PhaseExported, f.awaitImage(image, imagestate.ReasonExported).Status.Phase)
 
 	again.fail("Unreachable", "down")
 	status := f.awaitImage(image, "RefreshFailed").Status
@@ -78,9 +77,8 @@ func TestRequestExportsAgainAndAFailureLosesNothing(t *testing.T) {
 
 	f.requestAgain(image, "later")
 	f.nextJob(work.Export).answerAll(work.Answer{Fault: &work.Fault{Reason: "NotFound", Message: "gone"}, Absent: true})
-	status = f.awaitImage(image, reasonRepairFailed).Status
-	wanted, _ := wantedDigest(&v1alpha1.ClusterImage{Status: status})
-	require.Equal(t, someDigest, wanted)
+	status = f.awaitImage(image, imagestate.ReasonRepairFailed).Status
+	require.Equal(t, someDigest, imagestate.Order(&v1alpha1.ClusterImage{Status: status}, imageref.Ref{}, time.Now()).Digest)
 	require.Equal(t, v1alpha1.PhaseFailed, status.Phase, "the Job found that the store has lost it")
 	require.NotNil(t, status.NextAttemptAt)
 }
@@ -92,16 +90,6 @@ func TestImageKeptFromTheStoreSaysWhy(t *testing.T) {
 	status := f.awaitImage(image, "RefreshFailed").Status
 	require.Equal(t, v1alpha1.PhaseExported, status.Phase)
 	require.Contains(t, kube.Ready(status.Conditions).Message, "gone")
-}
-
-func TestMissingSignatureIsSaidAndTriedAgain(t *testing.T) {
-	image := &v1alpha1.ClusterImage{}
-	for attempt := range int32(maxIncompleteAttempts) {
-		markAnswered(image, work.Answer{Digest: someDigest, Fault: &work.Fault{Reason: work.AttachmentFailed}}, storeID, time.Now())
-		require.Equal(t, v1alpha1.PhaseExported, image.Status.Phase)
-		require.Equal(t, work.AttachmentFailed, kube.Ready(image.Status.Conditions).Reason)
-		require.Equal(t, attempt+1 < maxIncompleteAttempts, queued(image))
-	}
 }
 
 func TestKubeletsReasonBecomesAValidCondition(t *testing.T) {
@@ -144,7 +132,7 @@ func TestJobLeftWithoutItsOrderIsReplaced(t *testing.T) {
 
 	halfMade.awaitRemoval()
 	f.nextJob(work.Export).succeed()
-	f.awaitImage(image, reasonExported)
+	f.awaitImage(image, imagestate.ReasonExported)
 }
 
 func TestJobsKeepToOneRegistry(t *testing.T) {
@@ -165,7 +153,7 @@ func TestImagesOfADeadJobAreTriedSingly(t *testing.T) {
 	require.EqualValues(t, 1, f.awaitImage(images[0], "OutOfMemory").Status.Attempts)
 
 	f.nextJob(work.Export).succeed()
-	f.awaitImage(images[1], reasonExported)
+	f.awaitImage(images[1], imagestate.ReasonExported)
 }
 
 func TestEvictedAndDeletedJobsUseUpNoAttempt(t *testing.T) {
@@ -176,7 +164,7 @@ func TestEvictedAndDeletedJobsUseUpNoAttempt(t *testing.T) {
 	require.NoError(t, f.Delete(t.Context(), f.nextJob(work.Export).Job, client.PropagationPolicy(metav1.DeletePropagationBackground)))
 
 	f.nextJob(work.Export)
-	require.Zero(t, f.awaitImage(image, reasonExporting).Status.Attempts)
+	require.Zero(t, f.awaitImage(image, imagestate.ReasonExporting).Status.Attempts)
 }
 
 func TestSuspendStartsNoJob(t *testing.T) {
@@ -191,7 +179,7 @@ func TestSuspendStartsNoJob(t *testing.T) {
 
 	f.editStore(func(spec *v1alpha1.ImageStoreSpec) { spec.Suspend = false })
 	f.nextJob(work.Export).succeed()
-	f.awaitImage(image, reasonExported)
+	f.awaitImage(image, imagestate.ReasonExported)
 }
 
 func TestHandWrittenImagesAreExplained(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 )
 
@@ -43,7 +44,11 @@ type env struct {
 	// secrets holds a pullSecret by its key. They may be in any namespace, so they cannot be watched.
 	secrets *cache.Expiring
 	meters  meters
+	// refusals has the stores whose Jobs the API server has just failed to create.
+	refusals refusals
 }
+
+func (e *env) writer() kube.Images { return kube.Images{Client: e.client, Live: e.live} }
 
 // Indexes of ClusterImages by the name of their store.
 const (
@@ -54,11 +59,15 @@ const (
 
 // Setup adds the reconcilers to the manager.
 func Setup(ctx context.Context, mgr ctrl.Manager, options Options) error {
-	e := &env{options, mgr.GetClient(), mgr.GetAPIReader(), mgr.GetEventRecorder(kube.Name), cache.NewExpiring(), newMeters(options.Metrics)}
+	e := &env{
+		Options: options, client: mgr.GetClient(), live: mgr.GetAPIReader(), events: mgr.GetEventRecorder(kube.Name),
+		secrets: cache.NewExpiring(), meters: newMeters(options.Metrics),
+	}
 	return errors.Join(
 		indexImages(ctx, mgr, indexStore, func(*v1alpha1.ClusterImage) bool { return true }),
-		indexImages(ctx, mgr, indexQueued, queued),
-		indexImages(ctx, mgr, indexExpired, expired),
+		indexImages(ctx, mgr, indexQueued, imagestate.Queued),
+		indexImages(ctx, mgr, indexExpired, imagestate.Expired),
+		mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.ClusterImage{}, indexDigest, digestKeys),
 		setupGauges(mgr, e),
 		setupStores(mgr, e),
 		setupImages(mgr, e),
@@ -75,9 +84,9 @@ func indexImages(ctx context.Context, mgr ctrl.Manager, name string, include fun
 	})
 }
 
-// images lists a store's images in an index. They belong to the cache: copy one before changing it.
-func (e *env) images(ctx context.Context, index, store string) ([]v1alpha1.ClusterImage, error) {
+// images lists the images under a key of an index. They belong to the cache: copy one before changing it.
+func (e *env) images(ctx context.Context, index, key string) ([]v1alpha1.ClusterImage, error) {
 	var list v1alpha1.ClusterImageList
-	err := e.client.List(ctx, &list, client.MatchingFields{index: store}, client.UnsafeDisableDeepCopy)
+	err := e.client.List(ctx, &list, client.MatchingFields{index: key}, client.UnsafeDisableDeepCopy)
 	return list.Items, err
 }

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -47,7 +48,7 @@ func TestOneNamespacesBacklogLeavesASlotForAnother(t *testing.T) {
 	}
 	quiet := capturedIn("quiet", 0)
 	capture(quiet)
-	f.awaitImage(quiet, reasonExporting)
+	f.awaitImage(quiet, imagestate.ReasonExporting)
 }
 
 func TestRetriesThatPodsWaitForDoNotStarveAnotherNamespace(t *testing.T) {
@@ -66,7 +67,7 @@ func TestRetriesThatPodsWaitForDoNotStarveAnotherNamespace(t *testing.T) {
 	quiet := []*v1alpha1.ClusterImage{failedBefore(capturedIn("quiet", 0), nil), failedBefore(capturedIn("quiet", 1), nil)}
 	f.start()
 	for _, image := range quiet { // half of the four slots that retries may have
-		f.awaitImage(image, reasonExporting)
+		f.awaitImage(image, imagestate.ReasonExporting)
 	}
 }
 

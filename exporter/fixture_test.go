@@ -17,6 +17,7 @@ import (
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
@@ -116,7 +117,7 @@ func (f *fixture) addBacklog(references ...string) (images []*v1alpha1.ClusterIm
 func (f *fixture) addExported(reference string) *v1alpha1.ClusterImage {
 	image := f.addImage(reference)
 	f.nextJob(work.Export).succeed()
-	return f.awaitImage(image, reasonExported)
+	return f.awaitImage(image, imagestate.ReasonExported)
 }
 
 func (f *fixture) awaitImage(image *v1alpha1.ClusterImage, reason string) *v1alpha1.ClusterImage {

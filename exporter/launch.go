@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/rand"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -19,15 +20,29 @@ func newJobName(task work.Task) string {
 	return fmt.Sprintf("%s-%s-%s", kube.Name, task, rand.String(10))
 }
 
-// launch starts a Job. If the API server refuses, that is the store's fault and no image's.
+// launch starts a Job. If the API server does not create it, no image is to blame.
 func (p *pass) launch(ctx context.Context, name string, order work.Order, images []string) {
 	order.Store, order.StoreID, order.Holder, order.TrustedCA = p.access.store, p.store.Status.ID, p.Holder, p.TrustedCA
 	job := p.newJob(name, order.Task, images)
 	if err := p.createWithOrder(ctx, job, order); err != nil {
-		p.storeFails(work.Fault{Reason: "JobRefused", Message: fmt.Sprintf("Cannot create a Job; check spec.job and the quotas of namespace %s: %v", p.Namespace, err)})
+		p.jobRefused(err)
 		return
 	}
+	p.refusals.forget(p.store.UID)
 	p.active = append(p.active, &run{job: job})
+}
+
+// jobRefused leaves a store ready through a passing error, since one that is not may open a policy.
+func (p *pass) jobRefused(err error) {
+	fault := work.Fault{Reason: "JobRefused", Message: fmt.Sprintf("Cannot create a Job; check spec.job and the quotas of namespace %s: %v", p.Namespace, err)}
+	if failingFor := p.refusals.add(p.store.UID, p.now); !p.store.Ready() || failingFor > refusalPatience {
+		p.storeFails(fault)
+		return
+	}
+	if trouble := jobsTrouble(p.store); trouble == nil || trouble.Reason != fault.Reason { // each error names another Job
+		p.setCondition(v1alpha1.ConditionJobsHealthy, metav1.ConditionFalse, fault.Reason, fault.Message)
+	}
+	p.due(p.now.Add(refusalDelay))
 }
 
 // createWithOrder creates the Job first, so that no Secret ever exists without an owner to go with.

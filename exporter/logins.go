@@ -38,10 +38,10 @@ func secretsOf(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore) []v1alp
 	return slices.Concat(image.Status.ImagePullSecrets, image.Status.ExportPullSecrets, store.Spec.ImagePullSecrets)
 }
 
-// logins returns the entries of the Secrets that match an image, and no others.
-func (e *env) logins(ctx context.Context, ref imageref.Ref, secrets []v1alpha1.SecretReference) ([]work.Login, error) {
+// logins returns the entries of the Secrets that match an image, and no others. If they do not all fit
+// in an order, each attempt gets the next share of them.
+func (e *env) logins(ctx context.Context, ref imageref.Ref, secrets []v1alpha1.SecretReference, attempts int32) ([]work.Login, error) {
 	var logins []work.Login
-	budget := maxLoginBytes
 	for _, group := range byNamespace(secrets) {
 		var entries []keyring.Entry
 		for _, reference := range group {
@@ -52,12 +52,32 @@ func (e *env) logins(ctx context.Context, ref imageref.Ref, secrets []v1alpha1.S
 			entries = append(entries, secret.entries...)
 		}
 		for _, login := range keyring.Lookup(entries, ref) {
-			if encoded, err := json.Marshal(login); err == nil && len(encoded) <= budget && !slices.Contains(logins, login) {
-				logins, budget = append(logins, login), budget-len(encoded)
+			if !slices.Contains(logins, login) {
+				logins = append(logins, login)
 			}
 		}
 	}
-	return logins, nil
+	shares := shareOut(logins)
+	return shares[int(max(attempts, 0))%len(shares)], nil
+}
+
+// shareOut puts each login in the first share that has room for it. There is at least one share.
+func shareOut(logins []work.Login) [][]work.Login {
+	shares, sizes := [][]work.Login{nil}, []int{0}
+	for _, login := range logins {
+		encoded, _ := json.Marshal(login) // plain data always encodes
+		if len(encoded) > maxLoginBytes {
+			continue
+		}
+		at := slices.IndexFunc(sizes, func(size int) bool { return size+len(encoded) <= maxLoginBytes })
+		if at < 0 {
+			at = len(shares)
+			shares, sizes = append(shares, nil), append(sizes, 0)
+		}
+		shares[at] = append(shares[at], login)
+		sizes[at] += len(encoded)
+	}
+	return shares
 }
 
 // meansOf is a fingerprint of all that an export of the image would be given. It takes the versions

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -74,7 +75,7 @@ func (p *pass) trackRefill(ctx context.Context) error {
 		return nil
 	}
 	images, err := p.images(ctx, indexStore, p.store.Name)
-	if err == nil && !slices.ContainsFunc(images, func(image v1alpha1.ClusterImage) bool { return ofEarlierStore(&image, p.store) }) {
+	if err == nil && !slices.ContainsFunc(images, func(image v1alpha1.ClusterImage) bool { return imagestate.OfEarlierStore(&image, p.store) }) {
 		p.setCondition(v1alpha1.ConditionRefilling, metav1.ConditionFalse, "Refilled", "Every image has been exported to this store, or has failed.")
 	}
 	return err

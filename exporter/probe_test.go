@@ -4,10 +4,16 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
@@ -63,7 +69,7 @@ func TestStoreFaultUsesUpNoAttempt(t *testing.T) {
 
 	f.passProbe(storeID)
 	f.nextJob(work.Export).succeed()
-	f.awaitImage(image, reasonExported)
+	f.awaitImage(image, imagestate.ReasonExported)
 }
 
 func TestAnotherStoreIsRefilled(t *testing.T) {
@@ -73,11 +79,11 @@ func TestAnotherStoreIsRefilled(t *testing.T) {
 	f.editStore(func(spec *v1alpha1.ImageStoreSpec) { spec.S3.Bucket = "other" })
 	f.passProbe("second-store")
 	export := f.nextJob(work.Export)
-	require.Equal(t, v1alpha1.PhaseExporting, f.awaitImage(image, reasonExporting).Status.Phase)
+	require.Equal(t, v1alpha1.PhaseExporting, f.awaitImage(image, imagestate.ReasonExporting).Status.Phase)
 	require.True(t, f.awaitStore("Probed").Refilling())
 
 	export.succeed()
-	require.Equal(t, "second-store", f.awaitImage(image, reasonExported).Status.StoreID)
+	require.Equal(t, "second-store", f.awaitImage(image, imagestate.ReasonExported).Status.StoreID)
 	kubetest.Await(t, f, f.store, func(store *v1alpha1.ImageStore) bool { return !store.Refilling() })
 }
 
@@ -114,4 +120,32 @@ func TestOverridesReachTheJobAndReplaceAStuckOne(t *testing.T) {
 func TestRefusedJobShowsOnTheStore(t *testing.T) {
 	f := newFixture(t, func(spec *v1alpha1.ImageStoreSpec) { spec.Job.Labels = map[string]string{"team": "not a label"} })
 	require.Contains(t, kube.Ready(f.awaitStore("JobRefused").Status.Conditions).Message, "not a label")
+}
+
+func TestPassingErrorOnCreatingAJobLeavesTheStoreReady(t *testing.T) {
+	f := newReadyFixture(t, nil)
+	readySince := kube.Ready(f.awaitStore("Probed").Status.Conditions)
+	// Nothing listens at this address, so the API server answers 500.
+	broken := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "broken"}, Webhooks: []admissionv1.ValidatingWebhook{{
+		Name: "broken.test.example", ClientConfig: admissionv1.WebhookClientConfig{URL: new("https://127.0.0.1:1")},
+		Rules: []admissionv1.RuleWithOperations{{
+			Operations: []admissionv1.OperationType{admissionv1.Create},
+			Rule:       admissionv1.Rule{APIGroups: []string{"batch"}, APIVersions: []string{"v1"}, Resources: []string{"jobs"}},
+		}},
+		NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: f.namespace}},
+		SideEffects:       new(admissionv1.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"},
+	}}}
+	f.Add(t, broken)
+	kubetest.Eventually(t, "creating a Job fails", func() bool {
+		trial := &batchv1.Job{ObjectMeta: f.named("trial")}
+		trial.Spec.Template.Spec = corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever, Containers: []corev1.Container{{Name: "c", Image: "i"}}}
+		return apierrors.IsInternalError(f.Create(t.Context(), trial, client.DryRunAll))
+	})
+	image := f.addImage("registry.test/app:1")
+	require.Contains(t, f.awaitStoreCondition(v1alpha1.ConditionJobsHealthy, "JobRefused"), "broken.test.example")
+	require.NoError(t, f.Delete(t.Context(), broken))
+
+	f.nextJob(work.Export).succeed()
+	f.awaitImage(image, imagestate.ReasonExported)
+	require.Equal(t, readySince, kube.Ready(f.awaitStore("Probed").Status.Conditions))
 }

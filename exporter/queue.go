@@ -8,6 +8,7 @@ import (
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 )
 
@@ -25,29 +26,27 @@ type item struct {
 	class class
 	// turn is its place among its namespace's images.
 	turn int
-	// means is set once it has its logins.
-	means string
 }
 
-// queued reports whether a Job has the image or should get it, now or later.
-func queued(image *v1alpha1.ClusterImage) bool {
-	return image.Status.Job != "" || !hasResult(image) || image.Status.NextAttemptAt != nil || image.Requested() || image.Outrun()
-}
-
-// waitingImages returns the queued images that no Job has, and frees those whose Job is gone.
+// waitingImages returns the queued images that a Job may take, and frees those whose Job is gone.
 func (p *pass) waitingImages(ctx context.Context) (waiting []*v1alpha1.ClusterImage, err error) {
 	images, err := p.images(ctx, indexQueued, p.store.Name)
+	if err != nil {
+		return nil, err
+	}
+	releasing, err := p.releasingRepositories(ctx)
 	if err != nil {
 		return nil, err
 	}
 	for i := range images {
 		image := &images[i]
 		if image.Status.Job == "" {
-			waiting = append(waiting, image)
+			if len(releasing) == 0 || !releasing.Has(repositoryOf(image)) {
+				waiting = append(waiting, image)
+			}
 		} else if !slices.ContainsFunc(p.active, func(r *run) bool { return r.job.Name == image.Status.Job }) {
 			freed := image.DeepCopy()
-			freed.Status.Job = ""
-			markPending(freed)
+			imagestate.Unanswered(freed, p.now)
 			if err := kube.PatchStatus(ctx, p.client, image, freed); kube.IgnoreStale(err) != nil {
 				return nil, err
 			}
@@ -62,7 +61,7 @@ func (p *pass) dueItems(waiting []*v1alpha1.ClusterImage) (items []item) {
 		if !p.imageDue(image) {
 			continue
 		}
-		if ref, err := imageref.Parse(image.Spec.Image); err == nil && pausedUntil(p.store, ref.Host).IsZero() {
+		if ref, err := imageref.Parse(image.Spec.Image); err == nil && imagestate.PausedUntil(p.store, ref.Host).IsZero() {
 			items = append(items, item{image: image, ref: ref, class: classOf(image, p.now)})
 		}
 	}
@@ -80,17 +79,12 @@ func (p *pass) imageDue(image *v1alpha1.ClusterImage) bool {
 	case image.Requested(), image.Outrun():
 		return true
 	case status.NextAttemptAt != nil:
-		resting := status.Phase == v1alpha1.PhaseFailed && outOfUse(image, p.now)
+		resting := status.Phase == v1alpha1.PhaseFailed && imagestate.OutOfUse(image, p.now)
 		return !resting && p.due(status.NextAttemptAt.Time)
 	case status.LastUsedAt == nil && image.Labels[v1alpha1.LabelFirstSeenIn] != "":
 		return p.due(image.CreationTimestamp.Add(recordingPatience))
 	}
 	return true
-}
-
-func outOfUse(image *v1alpha1.ClusterImage, now time.Time) bool {
-	lastUsed := image.Status.LastUsedAt
-	return !image.Spec.Keep && lastUsed != nil && now.Sub(lastUsed.Time) > 2*v1alpha1.UsageInterval
 }
 
 // class orders the queue. Images of different classes never share a Job.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
@@ -31,7 +32,7 @@ func (p *pass) registriesFor(ctx context.Context, ref imageref.Ref) (work.Regist
 		var mirror work.Mirror
 		mirror.Host, mirror.Prefix, _ = strings.Cut(rest, "/")
 		var err error
-		if mirror.Logins, err = p.logins(ctx, imageref.Ref{Host: mirror.Host, Path: mirror.Prefix}, p.store.Spec.ImagePullSecrets); err != nil {
+		if mirror.Logins, err = p.logins(ctx, imageref.Ref{Host: mirror.Host, Path: mirror.Prefix}, p.store.Spec.ImagePullSecrets, 0); err != nil {
 			return work.Registries{}, err
 		}
 		if scheme == "http" {
@@ -46,7 +47,7 @@ func (p *pass) registriesFor(ctx context.Context, ref imageref.Ref) (work.Regist
 
 func (p *pass) pause(pause work.Pause) {
 	until := p.now.Add(time.Duration(pause.Seconds) * time.Second)
-	if until.Before(pausedUntil(p.store, pause.Host)) {
+	if until.Before(imagestate.PausedUntil(p.store, pause.Host)) {
 		return
 	}
 	paused := slices.DeleteFunc(p.store.Status.PausedRegistries, func(r v1alpha1.PausedRegistry) bool { return r.Host == pause.Host })
@@ -58,14 +59,4 @@ func (p *pass) pause(pause work.Pause) {
 func (p *pass) endPauses() {
 	p.store.Status.PausedRegistries = slices.DeleteFunc(p.store.Status.PausedRegistries,
 		func(r v1alpha1.PausedRegistry) bool { return p.due(r.Until.Time) })
-}
-
-// pausedUntil is the zero time for a registry that is not paused.
-func pausedUntil(store *v1alpha1.ImageStore, host string) time.Time {
-	for _, paused := range store.Status.PausedRegistries {
-		if paused.Host == host {
-			return paused.Until.Time
-		}
-	}
-	return time.Time{}
 }

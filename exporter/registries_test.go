@@ -2,6 +2,7 @@ package exporter
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -56,20 +58,20 @@ func TestRateLimitPausesOneRegistry(t *testing.T) {
 	kubetest.EditStatus(t, f, f.store, func(store *v1alpha1.ImageStore) {
 		store.Status.PausedRegistries[0].Until = metav1.Time{Time: time.Now().Add(time.Second)}
 	})
-	f.awaitImage(second, reasonExporting)
+	f.awaitImage(second, imagestate.ReasonExporting)
 }
 
 func TestFinalFailureRestsUntilSettingsChange(t *testing.T) {
 	f := newReadyFixture(t, nil)
 	image := f.addImage("localhost:5000/app:dev")
 	f.nextJob(work.Export).answerAll(work.Answer{Fault: &work.Fault{Reason: "NodeLocal", Message: "only on a node", Final: true}})
-	require.False(t, queued(f.awaitImage(image, "NodeLocal")))
+	require.False(t, imagestate.Queued(f.awaitImage(image, "NodeLocal")))
 
 	f.editStore(func(spec *v1alpha1.ImageStoreSpec) {
 		spec.Registries = []v1alpha1.Registry{{Host: "localhost:5000", Mirrors: []string{"https://registry.test"}}}
 	})
 	f.nextJob(work.Export).succeed()
-	f.awaitImage(image, reasonExported)
+	f.awaitImage(image, imagestate.ReasonExported)
 }
 
 func TestNewSecretEndsALongBackOff(t *testing.T) {
@@ -87,9 +89,6 @@ func TestNewSecretEndsALongBackOff(t *testing.T) {
 }
 
 func TestAnotherPlatformIsAddedToExportedImages(t *testing.T) {
-	require.False(t, widened(nil, []v1alpha1.Platform{"linux/amd64"}))
-	require.False(t, widened([]v1alpha1.Platform{"linux/amd64", "linux/arm64"}, []v1alpha1.Platform{"linux/amd64"}))
-
 	f := newReadyFixture(t, func(spec *v1alpha1.ImageStoreSpec) { spec.Platforms = []v1alpha1.Platform{"linux/amd64"} })
 	image := f.addExported("registry.test/app:1")
 	f.editStore(func(spec *v1alpha1.ImageStoreSpec) { spec.Platforms = nil })
@@ -97,5 +96,13 @@ func TestAnotherPlatformIsAddedToExportedImages(t *testing.T) {
 	require.Empty(t, again.order.Platforms)
 	require.Equal(t, someDigest, again.order.Images[0].Digest, "the tag does not move")
 	again.succeed()
-	require.False(t, queued(f.awaitImage(image, reasonExported)))
+	require.False(t, imagestate.Queued(f.awaitImage(image, imagestate.ReasonExported)))
+}
+
+func TestLoginsThatDoNotFitInOneOrderTakeTurns(t *testing.T) {
+	large := func(user string) work.Login {
+		return work.Login{Username: user, Password: strings.Repeat("x", maxLoginBytes*2/3)}
+	}
+	small := work.Login{Username: "small", Password: "x"}
+	require.Equal(t, [][]work.Login{{large("a"), small}, {large("b")}}, shareOut([]work.Login{large("a"), large("b"), small}))
 }

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -61,7 +62,7 @@ func TestTagFollowsWhatRunsAndItsFormerDigestGetsARecord(t *testing.T) {
 	require.Equal(t, []work.Image{{Reference: "registry.test/app:1", Digest: moved, Running: true}}, move.order.Images)
 	move.answerAll(work.Answer{Digest: moved})
 	require.Equal(t, []string{"registry.test/app@" + someDigest}, f.nextJob(work.Export).references())
-	require.False(t, queued(f.awaitImage(image, reasonExported)))
+	require.False(t, imagestate.Queued(f.awaitImage(image, imagestate.ReasonExported)))
 }
 
 func TestExpiredImageIsReleasedThenPruned(t *testing.T) {
@@ -95,6 +96,52 @@ func TestFailedReleaseIsSaidAndCostsNothing(t *testing.T) {
 	f.nextJob(work.Release).finish(work.Report{Failure: &work.Fault{Reason: "AccessDenied", Message: "the keys cannot delete"}})
 	require.Contains(t, f.awaitStoreCondition(v1alpha1.ConditionPruned, "AccessDenied"), "the keys cannot delete")
 	f.nextJob(work.Export).succeed()
-	f.awaitImage(image, reasonExported)
+	f.awaitImage(image, imagestate.ReasonExported)
 	require.True(t, f.awaitStore("Probed").Ready())
+}
+
+func TestExpiredImageLeavesTheHoldsThatAnotherWants(t *testing.T) {
+	f := newReadyFixture(t, retainForAnHour)
+	captured, other := f.addExported("docker.io/library/db:v1"), f.addExported("a.test/other:1")
+	kept := &v1alpha1.ClusterImage{ObjectMeta: metav1.ObjectMeta{Name: "kept"}, Spec: v1alpha1.ClusterImageSpec{Image: "db:v1", Keep: true}}
+	f.Add(t, kept)
+	f.nextJob(work.Export).succeed()
+	itsDigest := f.addExported("docker.io/library/db@" + someDigest)
+	f.stop()
+	for _, image := range []*v1alpha1.ClusterImage{captured, other, itsDigest} {
+		f.expire(image, time.Now())
+	}
+	f.start()
+
+	require.Equal(t, []string{"a.test/other:1"}, f.nextJob(work.Release).references())
+	f.awaitGone(captured)
+}
+
+func TestNoExportRunsBesideTheReleaseOfItsRepository(t *testing.T) {
+	f := newReadyFixture(t, retainForAnHour)
+	f.expire(f.addExported("a.test/old:1"), time.Now())
+	release := f.nextJob(work.Release)
+	f.Add(t, &v1alpha1.ClusterImage{ObjectMeta: metav1.ObjectMeta{Name: "0-kept"}, Spec: v1alpha1.ClusterImageSpec{Image: "a.test/old:1", Keep: true}})
+	f.addImage("b.test/other:1")
+	export := f.nextJob(work.Export)
+	require.Equal(t, []string{"b.test/other:1"}, export.references())
+	export.succeed()
+	require.Len(t, f.jobs(), 1)
+
+	release.finish(work.Report{})
+	require.Equal(t, []string{"a.test/old:1"}, f.nextJob(work.Export).references())
+}
+
+func TestFormerDigestInheritsThePullSecrets(t *testing.T) {
+	f, moved := newReadyFixture(t, nil), digest.FromString("moved").String()
+	f.addPullSecret("login", "private.test", "user")
+	image := f.addExported("private.test/app:1")
+	kubetest.EditStatus(t, f, image, func(image *v1alpha1.ClusterImage) {
+		image.Status.Running = &v1alpha1.Running{Digest: moved, Since: metav1.Now()}
+		image.Status.ImagePullSecrets = []v1alpha1.SecretReference{{Namespace: f.namespace, Name: "login"}}
+	})
+	f.nextJob(work.Export).answerAll(work.Answer{Digest: moved})
+	former := f.nextJob(work.Export).order.Images[0]
+	require.Equal(t, "private.test/app@"+someDigest, former.Reference)
+	require.Len(t, former.Logins, 1)
 }

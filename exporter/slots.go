@@ -8,7 +8,11 @@ import (
 	"github.com/imagevault/imagevault/internal/work"
 )
 
+// freeSlots is none for a moment after the API server failed to create a Job.
 func (p *pass) freeSlots() int {
+	if !p.due(p.refusals.last(p.store.UID).Add(refusalDelay)) {
+		return 0
+	}
 	return int(p.store.Spec.MaxConcurrentJobs) - len(p.active)
 }
 
@@ -39,7 +43,7 @@ func (p *pass) runsTask(tasks ...work.Task) bool {
 
 // yieldOnlySlot ends a checking Job that a new export would have to wait for. Its page is done again.
 func (p *pass) yieldOnlySlot(ctx context.Context, waiting []*v1alpha1.ClusterImage) error {
-	if p.freeSlots() > 0 || len(p.active) != 1 || !p.runsTask(work.CheckContent, work.CheckPresence, work.CheckSource) {
+	if p.store.Spec.MaxConcurrentJobs > 1 || len(p.active) != 1 || !p.runsTask(work.CheckContent, work.CheckPresence, work.CheckSource) {
 		return nil
 	}
 	if !slices.ContainsFunc(p.dueItems(waiting), func(it item) bool { return it.class != plainRetry }) {

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 )
 
@@ -106,7 +107,7 @@ func (t *taking) deadline() time.Time {
 // explainJobs says what the store's Jobs are doing for the export, unless the last has left its failure there.
 func (t *taking) explainJobs(reason, message, escape string) {
 	status := &t.export.Status
-	if blocked := obstacle(t.store, ""); blocked.Reason != "" {
+	if blocked := imagestate.Obstacle(t.store, ""); blocked.Reason != "" {
 		reason, message = blocked.Reason, fmt.Sprintf("ImageStore %s %s%s", t.export.Spec.Store, blocked.Message, escape)
 	} else if status.Snapshot != nil && status.Snapshot.Attempts > 0 {
 		return
@@ -147,7 +148,7 @@ func complete(export *v1alpha1.ClusterImageExport) {
 	status := &export.Status
 	status.CompletionTime = new(metav1.Now())
 	if status.Failed == 0 {
-		setExportPhase(export, v1alpha1.PhaseExported, reasonExported, fmt.Sprintf("The snapshot holds %s.", english.Plural(int(status.Succeeded), "image", "")))
+		setExportPhase(export, v1alpha1.PhaseExported, imagestate.ReasonExported, fmt.Sprintf("The snapshot holds %s.", english.Plural(int(status.Succeeded), "image", "")))
 	} else {
 		setExportPhase(export, v1alpha1.PhaseFailed, "ImagesFailed",
 			fmt.Sprintf("The snapshot holds only %d of %d images. See status.failedImages.", status.Succeeded, status.Desired))

@@ -1,33 +1,32 @@
 package exporter
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
-const (
-	// snapshotAttempts is how often an image is tried, if its fault may pass, before a snapshot goes without it.
-	snapshotAttempts = 3
-	// maxExportPullSecrets has room for two exports, each with its own Secrets and its workloads'.
-	maxExportPullSecrets = 4 * v1alpha1.MaxImagePullSecrets
-)
+// snapshotAttempts is how often an image is tried, if its fault may pass, before a snapshot goes without it.
+const snapshotAttempts = 3
 
 // outcome is a digest in the store or a fault. With neither, the image is still awaited.
 type outcome struct {
 	digest string
 	fault  *work.Fault
 	news   string
+	// running is true if only a node's word ties the digest to the tag, and otherName may then explain it otherwise.
+	running   bool
+	otherName string
 }
 
 // outcomeOf turns to a record of the running digest only if the tag's own does not end up with it.
@@ -43,23 +42,31 @@ func (t *taking) outcomeOf(ctx context.Context, w wanted) (outcome, error) {
 	if err != nil || w.Running == "" || o.digest == w.Running.String() || o.digest == "" && o.fault == nil {
 		return o, err
 	}
-	return t.follow(ctx, ref.At(w.Running), w)
+	if o, err = t.follow(ctx, ref.At(w.Running), w); err != nil || o.digest == "" {
+		return o, err
+	}
+	otherName, err := t.otherName(ctx, t.store.Name, ref, w.Running)
+	return outcome{digest: o.digest, running: true, otherName: cmp.Or(w.ReportedAs, otherName)}, err
 }
 
 func (t *taking) follow(ctx context.Context, ref imageref.Ref, w wanted) (outcome, error) {
 	before, err := t.recordOf(ctx, ref, w)
 	if err != nil {
-		return outcome{}, client.IgnoreAlreadyExists(err) // the cache is behind
+		return outcome{}, err
 	}
 	image := before.DeepCopy()
-	t.noteUse(image, w)
+	if ref.Digest != "" && w.Running != "" {
+		tag, _ := imageref.Parse(w.Image) // outcomeOf has checked it
+		imagestate.RanAs(image, tag)
+	}
+	imagestate.WantedBySnapshot(image, slices.Concat(w.Secrets, t.export.Spec.ImagePullSecrets), t.export.Status.StartTime.Time, t.now)
 	if err := kube.PatchStatus(ctx, t.client, before, image.DeepCopy()); kube.IgnoreStale(err) != nil {
 		return outcome{}, err
 	}
 	status, ready := &image.Status, kube.Ready(image.Status.Conditions)
 	waiting := outcome{news: ready.Message}
 	switch {
-	case !hasResult(image) || ofEarlierStore(image, t.store) || t.store.Status.ID == "":
+	case !imagestate.HasResult(image) || imagestate.Restored(image) || imagestate.OfEarlierStore(image, t.store) || t.store.Status.ID == "":
 		return waiting, nil
 	case (status.Job != "" || image.Requested() || image.Outrun()) && !t.now.After(t.deadline()):
 		return waiting, nil
@@ -81,28 +88,7 @@ func (t *taking) recordOf(ctx context.Context, ref imageref.Ref, w wanted) (*v1a
 	if len(w.Namespaces) > 0 {
 		seenIn = w.Namespaces[0]
 	}
-	// The label also has the record wait for its pull secrets.
-	image.Name, image.Labels = name, map[string]string{v1alpha1.LabelFirstSeenIn: seenIn}
-	image.Spec = v1alpha1.ClusterImageSpec{Image: ref.String(), Store: t.store.Name}
-	return image, t.client.Create(ctx, image)
-}
-
-// noteUse gives the record the export's Secrets, keeps it from expiring, and has an old failure tried again.
-func (t *taking) noteUse(image *v1alpha1.ClusterImage, w wanted) {
-	status := &image.Status
-	if status.LastUsedAt == nil || status.Disuse != nil || t.now.Sub(status.LastUsedAt.Time) > v1alpha1.UsageInterval {
-		status.LastUsedAt, status.Disuse = &metav1.Time{Time: t.now}, nil
-	}
-	for _, secret := range slices.Backward(slices.Concat(w.Secrets, t.export.Spec.ImagePullSecrets)) {
-		if secrets := status.ExportPullSecrets; !slices.Contains(secrets, secret) {
-			status.ExportPullSecrets = slices.Insert(secrets[:min(len(secrets), maxExportPullSecrets-1)], 0, secret)
-		}
-	}
-	if next := status.NextAttemptAt; status.Phase == v1alpha1.PhaseFailed && next != nil && next.After(t.now) && !image.Awaited(t.now) {
-		if tried := next.Add(-retryDelay(status.Attempts)); tried.Before(t.export.Status.StartTime.Time) {
-			status.NextAttemptAt = &metav1.Time{Time: t.now.Truncate(time.Second)}
-		}
-	}
+	return t.writer().Ensure(ctx, t.store.Name, ref, seenIn) // with a namespace, it waits for its pull secrets
 }
 
 // worthWaitingFor reports whether a failed image is about to be tried again, or failed in a way that may pass.

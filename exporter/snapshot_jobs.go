@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -127,9 +128,9 @@ func (p *pass) countFailure(export *v1alpha1.ClusterImageExport, r *run, end *en
 	if failure == nil || end.disrupted {
 		return
 	}
-	status, message := export.Status.Snapshot, fmt.Sprintf("Job %s failed, and will be tried again: %s", r.job.Name, sentence(failure.Message))
+	status, message := export.Status.Snapshot, fmt.Sprintf("Job %s failed, and will be tried again: %s", r.job.Name, kube.Sentence(failure.Message))
 	status.Attempts++
-	status.NextAttemptAt = &metav1.Time{Time: p.now.Add(retryDelay(status.Attempts))}
+	status.NextAttemptAt = &metav1.Time{Time: p.now.Add(imagestate.RetryDelay(status.Attempts))}
 	if export.DeletionTimestamp != nil {
 		message += wayOut
 	}

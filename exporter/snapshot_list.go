@@ -37,7 +37,9 @@ type wanted struct {
 	// Image is normalised, unless it is invalid.
 	Image string `json:"image"`
 	// Running is what a node runs under a bare tag.
-	Running    digest.Digest              `json:"running,omitempty"`
+	Running digest.Digest `json:"running,omitempty"`
+	// ReportedAs is another name that a node gives that digest.
+	ReportedAs string                     `json:"reportedAs,omitempty"`
 	Namespaces []string                   `json:"namespaces,omitempty"`
 	Secrets    []v1alpha1.SecretReference `json:"secrets,omitempty"`
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/workload"
 )
 
@@ -30,7 +31,7 @@ type survey struct {
 // mentions are all those of one reference.
 type mentions struct {
 	namespaces sets.Set[string]
-	secrets    []v1alpha1.SecretReference
+	uses       []imagestate.Use
 	runs       map[digest.Digest]*digestRuns
 }
 
@@ -38,6 +39,7 @@ type mentions struct {
 type digestRuns struct {
 	namespaces sets.Set[string]
 	since      time.Time
+	reportedAs string
 }
 
 func surveyCluster(ctx context.Context, live client.Reader, spec *v1alpha1.ClusterImageExportSpec, filter imageref.Filter) (list []wanted, err error) {
@@ -87,7 +89,7 @@ func (s *survey) addTemplate(ctx context.Context, template workload.Template) er
 		if m := s.mention(image); m != nil {
 			m.namespaces.Insert(template.Namespace)
 			m.addSecrets(template.Namespace, secrets)
-			for _, running := range runningDigests(template, image) {
+			for _, running := range runsOf(template, image) {
 				m.addRun(template, running)
 			}
 		}
@@ -108,38 +110,41 @@ func (s *survey) pullSecrets(ctx context.Context, template workload.Template) ([
 	return slices.Concat(template.Spec.ImagePullSecrets, s.accounts[key]), nil
 }
 
-// runningDigests reads what a pod's containers run under a bare tag.
-func runningDigests(pod workload.Template, image string) (digests []digest.Digest) {
+// runsOf reads what a pod's containers run under a bare tag.
+func runsOf(pod workload.Template, image string) (runs []workload.Run) {
 	ref, err := imageref.Parse(image)
 	if pod.Status == nil || err != nil || ref.Digest != "" {
 		return nil
 	}
 	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
-		running, repository := workload.Running(ref, &status, pod.Generation)
+		run := workload.RunOf(&status, ref, workload.Describes(&status, ref, pod.Generation))
 		// A digest from another repository may not exist in this one, so the tag stands for it.
-		if from, _ := imageref.Parse(repository); from.Repository() == ref.Repository() &&
+		if run.Digest != "" && !run.Foreign &&
 			slices.ContainsFunc(containers, func(c corev1.Container) bool { return c.Name == status.Name && c.Image == image }) {
-			digests = append(digests, running)
+			runs = append(runs, run)
 		}
 	}
-	return digests
+	return runs
 }
 
 func (m *mentions) addSecrets(namespace string, secrets []corev1.LocalObjectReference) {
+	use := imagestate.Use{Request: imagestate.Request{Namespace: namespace}}
 	for _, secret := range secrets {
-		reference := v1alpha1.SecretReference{Namespace: namespace, Name: secret.Name}
-		if secret.Name != "" && len(m.secrets) < v1alpha1.MaxImagePullSecrets && !slices.Contains(m.secrets, reference) {
-			m.secrets = append(m.secrets, reference)
+		if secret.Name != "" {
+			use.PullSecrets = append(use.PullSecrets, secret.Name)
 		}
+	}
+	if len(use.PullSecrets) > 0 && !slices.ContainsFunc(m.uses, use.Equal) {
+		m.uses = append(m.uses, use)
 	}
 }
 
-func (m *mentions) addRun(pod workload.Template, running digest.Digest) {
-	if m.runs[running] == nil {
-		m.runs[running] = &digestRuns{namespaces: sets.New[string]()}
+func (m *mentions) addRun(pod workload.Template, run workload.Run) {
+	if m.runs[run.Digest] == nil {
+		m.runs[run.Digest] = &digestRuns{namespaces: sets.New[string](), reportedAs: run.ReportedAs}
 	}
-	runs := m.runs[running]
+	runs := m.runs[run.Digest]
 	runs.namespaces.Insert(pod.Namespace)
 	if started := pod.Status.StartTime; started != nil && started.After(runs.since) {
 		runs.since = started.Time
@@ -148,8 +153,9 @@ func (m *mentions) addRun(pod workload.Template, running digest.Digest) {
 
 // wanted has each digest that runs, the newest first. That one also stands for the namespaces that run none.
 func (m *mentions) wanted(image string) (list []wanted) {
+	secrets := imagestate.PullSecrets(m.uses)
 	if len(m.runs) == 0 {
-		return []wanted{{Image: image, Namespaces: sets.List(m.namespaces), Secrets: m.secrets}}
+		return []wanted{{Image: image, Namespaces: sets.List(m.namespaces), Secrets: secrets}}
 	}
 	digests := slices.SortedFunc(maps.Keys(m.runs), func(a, b digest.Digest) int {
 		return cmp.Or(m.runs[b].since.Compare(m.runs[a].since), cmp.Compare(a, b))
@@ -159,7 +165,9 @@ func (m *mentions) wanted(image string) (list []wanted) {
 		idle = idle.Difference(runs.namespaces)
 	}
 	for _, running := range digests {
-		list, idle = append(list, wanted{image, running, sets.List(m.runs[running].namespaces.Union(idle)), m.secrets}), nil
+		runs := m.runs[running]
+		list = append(list, wanted{Image: image, Running: running, ReportedAs: runs.reportedAs, Namespaces: sets.List(runs.namespaces.Union(idle)), Secrets: secrets})
+		idle = nil
 	}
 	return list
 }

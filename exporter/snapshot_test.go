@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
@@ -91,7 +92,7 @@ func TestSnapshotEndings(t *testing.T) {
 	take := func(name string, policy v1alpha1.DeletionPolicy) *v1alpha1.ClusterImageExport {
 		export := f.addExport(name, v1alpha1.ClusterImageExportSpec{AdditionalImages: app, DeletionPolicy: policy, Archives: &v1alpha1.Archives{}})
 		f.nextJob(work.WriteSnapshot).answerVerdicts("s")
-		f.awaitExport(export, reasonExported)
+		f.awaitExport(export, imagestate.ReasonExported)
 		return export
 	}
 
@@ -147,7 +148,7 @@ func TestSnapshotOfSeveralPartsGoesOnAfterARestart(t *testing.T) {
 	require.Equal(t, 1, second.order.Snapshot.Part)
 	require.ElementsMatch(t, references, append(first.references(), second.references()...))
 	second.answerVerdicts("s")
-	require.EqualValues(t, len(references), f.awaitExport(export, reasonExported).Succeeded)
+	require.EqualValues(t, len(references), f.awaitExport(export, imagestate.ReasonExported).Succeeded)
 }
 
 func TestLargeSnapshotsAreCutIntoOrdersThatFit(t *testing.T) {

@@ -12,6 +12,8 @@ import (
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/imagestate"
+	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
@@ -19,7 +21,7 @@ import (
 func (t *taking) awaitImages(ctx context.Context) error {
 	filter, err := imageref.ParseFilter(globTexts(t.export.Spec.Includes), globTexts(t.export.Spec.Excludes))
 	if err != nil {
-		abandon(t.export, "InvalidGlob", sentence(err.Error()))
+		abandon(t.export, "InvalidGlob", kube.Sentence(err.Error()))
 		return nil
 	}
 	list, err := t.wantedImages(ctx, filter)
@@ -32,11 +34,11 @@ func (t *taking) awaitImages(ctx context.Context) error {
 	}
 	switch {
 	case errors.Is(err, errListTooLarge):
-		abandon(t.export, "TooLarge", "Nothing was written: "+sentence(err.Error()))
+		abandon(t.export, "TooLarge", "Nothing was written: "+kube.Sentence(err.Error()))
 	case err != nil && t.now.After(t.deadline().Add(minWritingTime)):
-		abandon(t.export, reasonDeadlineExceeded, "Nothing was written: "+sentence(err.Error()))
+		abandon(t.export, reasonDeadlineExceeded, "Nothing was written: "+kube.Sentence(err.Error()))
 	case apierrors.IsForbidden(err): // only a person can mend this, so it must show
-		setExportPhase(t.export, t.export.Status.Phase, "Forbidden", sentence(err.Error()))
+		setExportPhase(t.export, t.export.Status.Phase, "Forbidden", kube.Sentence(err.Error()))
 	default:
 		return err
 	}
@@ -79,7 +81,7 @@ func (t *taking) settle(ctx context.Context, list []wanted) error {
 	status.Phase = v1alpha1.PhaseExporting
 	switch {
 	case active > 0:
-		t.explainJobs(reasonExporting, fmt.Sprintf("Waiting for %d of %d images.", active, status.Desired), "")
+		t.explainJobs(imagestate.ReasonExporting, fmt.Sprintf("Waiting for %d of %d images.", active, status.Desired), "")
 	case status.Succeeded == 0:
 		abandon(t.export, "ImagesFailed", "No image was exported, so there is no snapshot. See status.failedImages.")
 	default:
@@ -106,7 +108,7 @@ func (t *taking) tally(ctx context.Context, list []wanted) (result settled, acti
 		switch w := list[i]; {
 		case o.digest != "":
 			result.StoreID = t.store.Status.ID
-			result.Images = append(result.Images, work.Image{Reference: w.Image, Digest: o.digest, Namespaces: w.Namespaces})
+			result.Images = append(result.Images, work.Image{Reference: w.Image, Digest: o.digest, Running: o.running, OtherName: o.otherName, Namespaces: w.Namespaces})
 		case o.fault == nil && !t.now.After(t.deadline()):
 			active++
 		default:
@@ -124,5 +126,5 @@ func addFailure(failures []v1alpha1.FailedImage, image, digest string, fault wor
 	if digest != "" && !strings.Contains(image, "@") {
 		image += "@" + digest
 	}
-	return append(failures, v1alpha1.FailedImage{Image: fmt.Sprintf("%.1024s", image), Reason: fault.Reason, Message: sentence(fmt.Sprintf("%.1024s", fault.Message))})
+	return append(failures, v1alpha1.FailedImage{Image: fmt.Sprintf("%.1024s", image), Reason: fault.Reason, Message: kube.Sentence(fmt.Sprintf("%.1024s", fault.Message))})
 }

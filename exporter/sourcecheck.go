@@ -11,6 +11,7 @@ import (
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
@@ -75,7 +76,7 @@ func (p *pass) imagesInUse(ctx context.Context) (inUse []sourced, err error) {
 	images, err := p.images(ctx, indexStore, p.store.Name)
 	for i := range images {
 		image := &images[i]
-		if ref, err := imageref.Parse(image.Spec.Image); err == nil && p.holds(image) && !outOfUse(image, p.now) {
+		if ref, err := imageref.Parse(image.Spec.Image); err == nil && p.holds(image) && !imagestate.OutOfUse(image, p.now) {
 			inUse = append(inUse, sourced{placed{image, ref.Host + " " + image.Name}, ref})
 		}
 	}
@@ -85,7 +86,7 @@ func (p *pass) imagesInUse(ctx context.Context) (inUse []sourced, err error) {
 
 // nextSourcePage keeps to one registry, passes over paused ones, and starts again after the last image.
 func (p *pass) nextSourcePage(images []sourced) []sourced {
-	images = slices.DeleteFunc(slices.Clone(images), func(image sourced) bool { return !pausedUntil(p.store, image.ref.Host).IsZero() })
+	images = slices.DeleteFunc(slices.Clone(images), func(image sourced) bool { return !imagestate.PausedUntil(p.store, image.ref.Host).IsZero() })
 	done := p.store.Status.SourceCheck.Last.End
 	page := images[max(slices.IndexFunc(images, func(image sourced) bool { return image.place > done }), 0):]
 	if other := slices.IndexFunc(page, func(image sourced) bool { return image.ref.Host != page[0].ref.Host }); other >= 0 {
@@ -102,7 +103,7 @@ func (p *pass) sourceOrder(ctx context.Context, page []sourced) (order work.Orde
 	}
 	for size := 0; len(page) > 0 && size < work.MaxOrderBytes/2; page = page[1:] {
 		image := work.Image{Reference: page[0].ref.String(), Digest: page[0].Status.Digest}
-		if image.Logins, err = p.logins(ctx, page[0].ref, secretsOf(page[0].ClusterImage, p.store)); err != nil {
+		if image.Logins, err = p.logins(ctx, page[0].ref, secretsOf(page[0].ClusterImage, p.store), 0); err != nil {
 			return work.Order{}, nil, err
 		}
 		encoded, _ := json.Marshal(image) // plain data always encodes

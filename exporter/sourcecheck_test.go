@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -44,10 +45,10 @@ func TestSourceCheckMarksALossButNotABadMoment(t *testing.T) {
 		{"q", "Unreachable", true}, {"l", "NotFound", true}, {"l", "NotFound", false}, {"q", "NotFound", false},
 		{"r", "Unauthorized", true}, {"h", "", true},
 	} {
-		before := f.awaitImage(image, reasonExported).ResourceVersion
+		before := f.awaitImage(image, imagestate.ReasonExported).ResourceVersion
 		f.sourceCheckAfter(24 * time.Hour).find(step.verdict)
 		require.Equal(t, step.reason, f.lastCopyOf(image), "step %d", i)
-		require.Equal(t, step.writes, before != f.awaitImage(image, reasonExported).ResourceVersion, "step %d", i)
+		require.Equal(t, step.writes, before != f.awaitImage(image, imagestate.ReasonExported).ResourceVersion, "step %d", i)
 	}
 }
 

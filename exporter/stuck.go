@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -41,7 +42,7 @@ func (p *pass) judgeJobs(ctx context.Context, ended []*run) error {
 		p.setCondition(v1alpha1.ConditionJobsHealthy, metav1.ConditionTrue, "JobsRun", "Jobs start and answer.")
 	case stuck != nil && !running:
 		p.setCondition(v1alpha1.ConditionJobsHealthy, metav1.ConditionFalse, stuck.Reason, stuck.Message)
-	case len(p.active)+len(ended) == 0 && jobsTrouble(p.store) != nil:
+	case len(p.active)+len(ended) == 0 && jobsTrouble(p.store) != nil && p.due(p.refusals.last(p.store.UID).Add(refusalPatience)):
 		return p.forgetTroubleIfIdle(ctx)
 	}
 	return nil
@@ -66,9 +67,9 @@ func (p *pass) tellImages(ctx context.Context, r *run, fault *work.Fault) error 
 	if r.task() != work.Export || p.now.Sub(r.job.CreationTimestamp.Time) < causePatience {
 		return nil
 	}
-	say := cmp.Or(fault, &work.Fault{Reason: reasonExporting, Message: exportingMessage(r.job.Name)})
+	reason := cmp.Or(fault, &work.Fault{Reason: imagestate.ReasonExporting}).Reason
 	outdated := func(image *v1alpha1.ClusterImage) bool {
-		return image.Status.Job == r.job.Name && !hasResult(image) && kube.Ready(image.Status.Conditions).Reason != say.Reason
+		return image.Status.Job == r.job.Name && !imagestate.HasResult(image) && kube.Ready(image.Status.Conditions).Reason != reason
 	}
 	return eachImage(ctx, r, func(ctx context.Context, _ int, name string) error {
 		cached := &v1alpha1.ClusterImage{}
@@ -77,7 +78,7 @@ func (p *pass) tellImages(ctx context.Context, r *run, fault *work.Fault) error 
 		}
 		return p.changeImage(ctx, name, func(image *v1alpha1.ClusterImage) {
 			if outdated(image) {
-				setPhase(image, v1alpha1.PhaseExporting, say.Reason, say.Message)
+				imagestate.JobSeen(image, fault, p.now)
 			}
 		})
 	})
@@ -98,7 +99,7 @@ func (p *pass) stranded(r *run) bool {
 
 // announceMishap tells why an image goes back to the queue, which its status shows for only a moment.
 func (p *pass) announceMishap(r *run, image *v1alpha1.ClusterImage) {
-	if fault := r.mishap(); fault != nil && image != nil && !hasResult(image) {
+	if fault := r.mishap(); fault != nil && image != nil && !imagestate.HasResult(image) {
 		kube.Event(p.events, image, corev1.EventTypeWarning, fault.Reason, fault.Message)
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
@@ -136,7 +137,7 @@ func (r *run) eviction() (cause string, evicted bool) {
 }
 
 func hindered(reason, what, cause, cure string) *work.Fault {
-	return &work.Fault{Reason: reason, Message: fmt.Sprintf("A Job %s: %s %s", what, sentence(fmt.Sprintf("%.600s", cmp.Or(cause, reason))), cure)}
+	return &work.Fault{Reason: reason, Message: fmt.Sprintf("A Job %s: %s %s", what, kube.Sentence(fmt.Sprintf("%.600s", cmp.Or(cause, reason))), cure)}
 }
 
 // lastWarning is empty if there is none. Exports go on even if events cannot be read.

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
@@ -104,8 +105,8 @@ func TestJobWithNoPodSaysSoUntilItRuns(t *testing.T) {
 	lift()
 	export.run(ourContainer(corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}))
 	f.awaitJobs("JobsRun")
-	f.awaitImage(behind, reasonPending)
-	require.Zero(t, f.awaitImage(image, reasonExporting).Status.Attempts)
+	f.awaitImage(behind, imagestate.ReasonPending)
+	require.Zero(t, f.awaitImage(image, imagestate.ReasonExporting).Status.Attempts)
 	f.requireEvents(image, "QuotaExceeded")
 	f.requireEvents(f.store, "Probed", "QuotaExceeded", v1alpha1.ConditionJobsHealthy)
 }
@@ -183,7 +184,7 @@ func TestEvictionAndLackOfMemoryShowUntilAJobAnswers(t *testing.T) {
 	f.nextJob(work.Export).succeed()
 	f.awaitJobs("JobsRun")
 	reasons := []string{v1alpha1.ReasonEvicted, v1alpha1.ReasonOutOfMemory}
-	f.requireEvents(image, slices.Concat(reasons, []string{reasonExported})...)
+	f.requireEvents(image, slices.Concat(reasons, []string{imagestate.ReasonExported})...)
 	f.requireEvents(f.store, slices.Concat(reasons, []string{"Probed", v1alpha1.ConditionJobsHealthy})...)
 
 	doomed := f.addImage("registry.test/huge:1")

@@ -5,9 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
@@ -37,9 +36,9 @@ func (p *pass) applyVerdict(ctx context.Context, subject string, task work.Task,
 		switch {
 		case !p.holds(image) || image.Status.Digest != digest:
 		case verdict == work.Damaged:
-			markDamaged(image, faultOn(end, index).Message)
+			imagestate.Damaged(image, faultOn(end, index).Message, p.now)
 		default:
-			image.Status.VerifiedAt = &metav1.Time{Time: p.now}
+			imagestate.Verified(image, p.now)
 		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
@@ -35,9 +36,7 @@ func (p *pass) nextPage(images []v1alpha1.ClusterImage) (page []placed) {
 	return page
 }
 
-func (p *pass) holds(image *v1alpha1.ClusterImage) bool {
-	return image.Status.Phase == v1alpha1.PhaseExported && image.Status.StoreID == p.store.Status.ID
-}
+func (p *pass) holds(image *v1alpha1.ClusterImage) bool { return imagestate.Exported(image, p.store) }
 
 // placeOf is empty for an image that is not to be hashed in this round. One that never was counts from
 // its creation, when its export hashed it, so that a stream of new images cannot starve the old.

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
@@ -60,8 +61,8 @@ func TestRoundsHashTheOldestWithinTheBudget(t *testing.T) {
 	f.nextJob(work.CheckPresence).find("ss")
 	round := f.awaitRound(reasonSound)
 	require.Equal(t, v1alpha1.VerifyRound{StartedAt: round.StartedAt, FinishedAt: round.FinishedAt, Present: 2, Hashed: 1, HashedBytes: 42}, *round)
-	require.NotNil(t, f.awaitImage(a, reasonExported).Status.VerifiedAt)
-	require.Equal(t, b.ResourceVersion, f.awaitImage(b, reasonExported).ResourceVersion, "presence writes nothing")
+	require.NotNil(t, f.awaitImage(a, imagestate.ReasonExported).Status.VerifiedAt)
+	require.Equal(t, b.ResourceVersion, f.awaitImage(b, imagestate.ReasonExported).ResourceVersion, "presence writes nothing")
 	require.Empty(t, f.jobs())
 
 	f.requestRound("again")
@@ -73,7 +74,7 @@ func TestRoundsHashTheOldestWithinTheBudget(t *testing.T) {
 	round = f.awaitRound("Incomplete")
 	require.EqualValues(t, 2, round.Unchecked)
 	require.Equal(t, v1alpha1.Finding{Name: b.Name, Reason: "ObjectArchived", Message: "thaw it"}, round.Findings[0])
-	require.Nil(t, f.awaitImage(b, reasonExported).Status.VerifiedAt)
+	require.Nil(t, f.awaitImage(b, imagestate.ReasonExported).Status.VerifiedAt)
 }
 
 func TestDamagedImageIsRepairedByItsDigestOrReportedLost(t *testing.T) {
@@ -84,9 +85,9 @@ func TestDamagedImageIsRepairedByItsDigestOrReportedLost(t *testing.T) {
 
 	repair := f.nextJob(work.Export)
 	require.Equal(t, someDigest, repair.order.Images[0].Digest)
-	require.Equal(t, "blob x is missing", f.awaitImage(image, reasonExporting).Status.Damage)
+	require.Equal(t, "blob x is missing", f.awaitImage(image, imagestate.ReasonExporting).Status.Damage)
 	repair.fail(work.NotFound, "no such manifest")
-	status := f.awaitImage(image, reasonOnlyCopyDamaged).Status
+	status := f.awaitImage(image, imagestate.ReasonOnlyCopyDamaged).Status
 	require.Equal(t, v1alpha1.PhaseFailed, status.Phase)
 	require.Contains(t, kube.Ready(status.Conditions).Message, "THE ONLY COPY IS DAMAGED: blob x is missing")
 
@@ -94,7 +95,7 @@ func TestDamagedImageIsRepairedByItsDigestOrReportedLost(t *testing.T) {
 	repair = f.nextJob(work.Export)
 	require.Equal(t, someDigest, repair.order.Images[0].Digest)
 	repair.succeed()
-	require.Empty(t, f.awaitImage(image, reasonExported).Status.Damage)
+	require.Empty(t, f.awaitImage(image, imagestate.ReasonExported).Status.Damage)
 }
 
 func TestRoundYieldsTheOnlySlotAndNoticesAnEmptiedStore(t *testing.T) {

@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 )
 
@@ -25,7 +26,7 @@ func setupStores(mgr ctrl.Manager, e *env) error {
 		return requestFor(object.GetAnnotations()[annotationStore])
 	})
 	toStoreOfImage := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, object client.Object) []ctrl.Request {
-		if image := object.(*v1alpha1.ClusterImage); queued(image) || expired(image) {
+		if image := object.(*v1alpha1.ClusterImage); imagestate.Queued(image) || imagestate.Expired(image) {
 			return requestFor(image.Spec.Store)
 		}
 		return nil
@@ -87,7 +88,7 @@ func setupImages(mgr ctrl.Manager, e *env) error {
 	})
 	mattersToImages := predicate.Funcs{UpdateFunc: func(update event.UpdateEvent) bool {
 		old, store := update.ObjectOld.(*v1alpha1.ImageStore), update.ObjectNew.(*v1alpha1.ImageStore)
-		return old.Generation != store.Generation || old.Status.ID != store.Status.ID || obstacle(old, "") != obstacle(store, "") ||
+		return old.Generation != store.Generation || old.Status.ID != store.Status.ID || imagestate.Obstacle(old, "") != imagestate.Obstacle(store, "") ||
 			!slices.Equal(old.Status.PausedRegistries, store.Status.PausedRegistries) ||
 			old.JobsStuck() != nil && store.JobsStuck() == nil // not the reverse: a tight quota would keep rewriting a whole backlog
 	}}

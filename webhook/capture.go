@@ -5,19 +5,17 @@ import (
 	"errors"
 	"maps"
 	"sync/atomic"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 )
 
-// resyncInterval is how often every image in use is looked at, to keep its LastUsedAt fresh.
-const resyncInterval = time.Hour
-
 // capture records the images of the pods that exist, which makes up for all that admission missed.
-// Only the leader does it.
+// Every replica records digests that run, which a short-lived pod may show while there is no leader.
+// The rest is for the leader alone.
 type capture struct {
 	*recorder
 	leading atomic.Bool
@@ -31,7 +29,7 @@ func setupCapture(mgr ctrl.Manager, r *recorder) error {
 		r.listen(r.pods, onChange(c.podChanged)),
 		r.listen(r.images, onChange(c.imageChanged)),
 		r.listen(r.namespaces, onChange(c.namespaceChanged)),
-		mgr.Add(r.repeatWhileLeading(c.resync, resyncInterval, c.queueAll)),
+		mgr.Add(r.repeatWhileLeading(c.resync, imagestate.ResyncInterval, c.queueAll)),
 	)
 }
 
@@ -43,16 +41,12 @@ func (c *capture) queueAll(context.Context) {
 }
 
 func (c *capture) podChanged(_, p *pod) {
-	if p == nil || !c.leading.Load() {
+	if p == nil {
 		return
 	}
-	for _, slot := range p.slots {
-		if slot.err != nil {
-			continue
-		}
-		for _, store := range c.storesFor(p, slot.ref) {
-			// As a sighting it is recorded even if the pod is gone before its turn comes.
-			c.sight(slot.image, useBy(p, slot.image, store))
+	for _, s := range p.slots {
+		if s.err == nil && (c.leading.Load() || s.run.Digest != "" && c.ready() == nil) {
+			c.observed(p, s)
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package webhook
 
 import (
-	"fmt"
 	"slices"
 	"testing"
 
@@ -139,14 +138,4 @@ func TestPullSecretsComeFromCurrentPods(t *testing.T) {
 	}
 	require.NoError(t, f.Delete(t.Context(), run(f.namespace, "old")))
 	run(f.Namespace(t, nil), "new")
-}
-
-func TestNoNamespaceCrowdsOutAnothersSecrets(t *testing.T) {
-	greedy := use{namespace: "a"}
-	for n := range 100 {
-		greedy.pullSecrets = append(greedy.pullSecrets, fmt.Sprint(n))
-	}
-	secrets := pullSecretsOf([]use{greedy, {namespace: "z", pullSecrets: []string{"regcred"}}})
-	require.Len(t, secrets, v1alpha1.MaxImagePullSecrets)
-	require.Contains(t, secrets, v1alpha1.SecretReference{Namespace: "z", Name: "regcred"})
 }

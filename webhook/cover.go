@@ -1,9 +1,12 @@
 package webhook
 
 import (
+	"slices"
+
 	"github.com/opencontainers/go-digest"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 )
 
 func coverKey(store, name string) string { return store + " " + name }
@@ -30,6 +33,10 @@ func (m *memory) recordOf(store string, wanted *image) (best *v1alpha1.ClusterIm
 		byDigest := coverKey(store, wanted.ref.At(wanted.ref.Digest).String())
 		candidates = append(candidates, indexed[v1alpha1.ClusterImage](m.images, indexCovers, byDigest)...)
 	}
+	if wanted.copyOf != "" {
+		originals := indexed[v1alpha1.ClusterImage](m.images, indexCovers, coverKey(store, wanted.copyOf))
+		candidates = append(candidates, slices.DeleteFunc(originals, func(original *v1alpha1.ClusterImage) bool { return !m.exported(original) })...)
+	}
 	rank := func(record *v1alpha1.ClusterImage) (rank int) {
 		if m.exported(record) {
 			rank += 2
@@ -47,11 +54,7 @@ func (m *memory) recordOf(store string, wanted *image) (best *v1alpha1.ClusterIm
 	return best
 }
 
-// exported does not trust a phase that was reached in a store that has been replaced since.
+// exported takes nil for an image that has no record.
 func (m *memory) exported(record *v1alpha1.ClusterImage) bool {
-	if record == nil || record.Status.Phase != v1alpha1.PhaseExported {
-		return false
-	}
-	store := lookup[v1alpha1.ImageStore](m.stores, record.Spec.Store)
-	return store != nil && store.Status.ID == record.Status.StoreID
+	return record != nil && imagestate.Exported(record, lookup[v1alpha1.ImageStore](m.stores, record.Spec.Store))
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 	"github.com/stretchr/testify/require"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
@@ -71,6 +72,7 @@ func admitterKnowing(tb testing.TB, images int) *admitter {
 	m := newListedMemory(Options{MaxPendingImages: 500})
 	m.meters = newMeters(nil)
 	m.pods = cache.NewSharedIndexInformer(nil, &corev1.Pod{}, 0, cache.Indexers{indexImage: imageNames})
+	m.configurations = cache.NewSharedIndexInformer(nil, &admissionv1.ValidatingWebhookConfiguration{}, 0, nil)
 	named := metav1.ObjectMeta{Name: "default"}
 	m.policies.Store(&map[string]*policy.Policy{named.Name: policy.Compile(&v1alpha1.ImagePolicy{
 		ObjectMeta: named, Spec: v1alpha1.ImagePolicySpec{Store: named.Name, Mode: v1alpha1.ModeEnforce},

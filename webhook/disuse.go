@@ -8,13 +8,13 @@ import (
 
 	"github.com/opencontainers/go-digest"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/workload"
 )
@@ -81,11 +81,11 @@ func (s *sweeper) sweep(ctx context.Context, elapsed time.Duration) error {
 		}
 		changed := record.DeepCopy()
 		if lifetime == 0 || s.isUsed(record, used) {
-			changed.Status.Disuse = nil
+			imagestate.Retained(changed)
 		} else if unsaved, seen := earlier[record.UID]; seen && record.Status.Disuse != nil {
-			s.unsaved[record.UID] = age(changed, unsaved+elapsed, lifetime)
+			s.unsaved[record.UID] = imagestate.Unused(changed, unsaved+elapsed, lifetime, time.Now())
 		} else {
-			s.unsaved[record.UID] = age(changed, 0, lifetime)
+			s.unsaved[record.UID] = imagestate.Unused(changed, 0, lifetime, time.Now())
 		}
 		failure = errors.Join(failure, kube.IgnoreStale(s.save(ctx, record, changed)))
 	}
@@ -110,27 +110,12 @@ func (s *sweeper) lifetimeOf(record *v1alpha1.ClusterImage) (lifetime time.Durat
 	return min(lifetime, typoLifetime)
 }
 
-// age adds to an image's disuse in a few large steps, to spare writes, and returns what it has not added.
-func age(record *v1alpha1.ClusterImage, more, lifetime time.Duration) (unsaved time.Duration) {
-	var total time.Duration
-	was := record.Status.Disuse
-	if was != nil {
-		total = time.Duration(was.Seconds) * time.Second
-	}
-	total += more
-	if expired := total >= lifetime; was == nil || was.Expired || expired || more >= min(lifetime/8, 24*time.Hour) {
-		record.Status.Disuse = &v1alpha1.Disuse{Seconds: int64(total / time.Second), CheckedAt: metav1.Now(), Expired: expired}
-		return total % time.Second
-	}
-	return more
-}
-
 // save deletes an expired record that has no data. Releasing data is for the store's side.
 func (s *sweeper) save(ctx context.Context, record, changed *v1alpha1.ClusterImage) error {
 	if disuse := changed.Status.Disuse; disuse != nil && disuse.Expired && record.Status.Digest == "" && record.Status.Job == "" {
-		return s.client.Delete(ctx, changed, client.Preconditions{ResourceVersion: &record.ResourceVersion})
+		return s.writer.Client.Delete(ctx, changed, client.Preconditions{ResourceVersion: &record.ResourceVersion})
 	}
-	return kube.PatchStatus(ctx, s.client, record, changed)
+	return kube.PatchStatus(ctx, s.writer.Client, record, changed)
 }
 
 // usedByPods counts every pod, whether a policy selects it or not.
@@ -155,7 +140,7 @@ func addUsesOf(used sets.Set[string], p *pod) {
 }
 
 func (s *sweeper) addTemplates(ctx context.Context, used sets.Set[string]) error {
-	return workload.EachTemplate(ctx, s.live, corev1.NamespaceAll, func(template workload.Template) {
+	return workload.EachTemplate(ctx, s.writer.Live, corev1.NamespaceAll, func(template workload.Template) {
 		for _, written := range workload.Images(template.Spec) {
 			addUse(used, s.parse(written))
 		}
@@ -163,6 +148,9 @@ func (s *sweeper) addTemplates(ctx context.Context, used sets.Set[string]) error
 }
 
 func addUse(used sets.Set[string], i *image) {
+	if i.copyOf != "" {
+		used.Insert(i.copyOf)
+	}
 	if used.Insert(i.name); i.ref.Digest != "" {
 		used.Insert(i.ref.At(i.ref.Digest).String())
 	}

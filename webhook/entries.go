@@ -31,30 +31,37 @@ oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == '` + v1alpha1.Sc
 type entries struct {
 	Options
 	caBundle []byte
+	token    string
 	// open are the namespaces with a bypass.
 	open []string
 }
 
-// validating makes one entry for each pod that the policy selects: a strict policy has a second for
-// the namespaces that it must not hold back.
+// validating gives a strict policy two entries, which the API server calls side by side: one decides and
+// fails closed, and the other records.
 func (e entries) validating(p *policy.Policy) []admissionv1.ValidatingWebhook {
 	if !p.Strict() {
-		return []admissionv1.ValidatingWebhook{e.entry(p, advisePath)}
+		return []admissionv1.ValidatingWebhook{e.failingOpen(p, advisePath)}
 	}
-	judge := e.entry(p, validatePath)
-	e.restrict(&judge, p)
-	record := e.entry(p, recordPath)
-	narrow(record.NamespaceSelector, metav1.LabelSelectorOpIn, e.spared())
-	return []admissionv1.ValidatingWebhook{judge, record}
+	return []admissionv1.ValidatingWebhook{e.sparing(e.failingClosed(p, validatePath)), e.failingOpen(p, recordPath)}
 }
 
-func (e entries) mutating(p *policy.Policy) []admissionv1.MutatingWebhook {
-	if p.Spec.Mode != v1alpha1.ModeWait && !p.Spec.PinDigests {
-		return nil
+func (e entries) mutating(p *policy.Policy) (mutating []admissionv1.MutatingWebhook) {
+	// Only the entry that pins an image sees its bare tag, so that must be one which may record.
+	if p.Spec.PinDigests {
+		pin := e.failingOpen(p, mutatePath)
+		if p.Strict() {
+			pin.Name = entryName(p.Name, "pin")
+		}
+		mutating = append(mutating, asMutating(e.sparing(pin)))
 	}
-	entry := e.entry(p, mutatePath)
-	e.restrict(&entry, p)
-	return []admissionv1.MutatingWebhook{{
+	if p.Spec.Mode == v1alpha1.ModeWait || p.Spec.PinDigests && p.Strict() {
+		mutating = append(mutating, asMutating(e.sparing(e.failingClosed(p, mutatePath))))
+	}
+	return mutating
+}
+
+func asMutating(entry admissionv1.ValidatingWebhook) admissionv1.MutatingWebhook {
+	return admissionv1.MutatingWebhook{
 		Name: entry.Name, ClientConfig: entry.ClientConfig, Rules: entry.Rules,
 		NamespaceSelector: entry.NamespaceSelector, ObjectSelector: entry.ObjectSelector,
 		MatchConditions: entry.MatchConditions, MatchPolicy: entry.MatchPolicy,
@@ -62,15 +69,30 @@ func (e entries) mutating(p *policy.Policy) []admissionv1.MutatingWebhook {
 		AdmissionReviewVersions: entry.AdmissionReviewVersions,
 		SideEffects:             entry.SideEffects,
 		ReinvocationPolicy:      new(admissionv1.IfNeededReinvocationPolicy), // for sidecars that are injected later
-	}}
+	}
 }
 
-// restrict keeps an entry that can deny or change a pod away from spared namespaces.
-func (e entries) restrict(entry *admissionv1.ValidatingWebhook, p *policy.Policy) {
+// failingOpen makes an entry with the token, whose calls may record images.
+func (e entries) failingOpen(p *policy.Policy, path string) admissionv1.ValidatingWebhook {
+	entry := e.entry(p, path)
+	*entry.ClientConfig.Service.Path += "/" + e.token
+	entry.FailurePolicy = new(admissionv1.Ignore)
+	entry.TimeoutSeconds = new(int32(openTimeoutSeconds))
+	return entry
+}
+
+// failingClosed makes an entry without the token. Its path is one that every release answers.
+func (e entries) failingClosed(p *policy.Policy, path string) admissionv1.ValidatingWebhook {
+	entry := e.entry(p, path)
+	entry.FailurePolicy = new(admissionv1.Fail)
+	entry.TimeoutSeconds = new(int32(closedTimeoutSeconds))
+	return entry
+}
+
+// sparing keeps an entry that can deny or change a pod away from spared namespaces.
+func (e entries) sparing(entry admissionv1.ValidatingWebhook) admissionv1.ValidatingWebhook {
 	narrow(entry.NamespaceSelector, metav1.LabelSelectorOpNotIn, e.spared())
-	if p.Strict() {
-		entry.FailurePolicy, entry.TimeoutSeconds = new(admissionv1.Fail), new(int32(closedTimeoutSeconds))
-	}
+	return entry
 }
 
 func (e entries) spared() []string {
@@ -100,9 +122,7 @@ func (e entries) entry(p *policy.Policy, path string) admissionv1.ValidatingWebh
 		ObjectSelector:          p.Spec.PodSelector.DeepCopy(),
 		MatchConditions:         []admissionv1.MatchCondition{{Name: "needs-judging", Expression: needsJudging}},
 		MatchPolicy:             new(admissionv1.Equivalent),
-		FailurePolicy:           new(admissionv1.Ignore),
 		SideEffects:             new(admissionv1.SideEffectClassNoneOnDryRun),
-		TimeoutSeconds:          new(int32(openTimeoutSeconds)),
 		AdmissionReviewVersions: []string{"v1"},
 	}
 }

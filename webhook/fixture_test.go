@@ -2,26 +2,18 @@ package webhook
 
 import (
 	"context"
-	"crypto/tls"
 	"fmt"
-	"net"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
-	"k8s.io/client-go/rest"
-	certutil "k8s.io/client-go/util/cert"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	webhookserver "sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imageref"
@@ -47,7 +39,7 @@ type fixture struct {
 	own, namespace string
 	options        Options
 	store          *v1alpha1.ImageStore
-	certificate    tls.Certificate
+	endpoint       *kubetest.Webhook
 	metrics        *prometheus.Registry
 	stop           func()
 }
@@ -55,50 +47,22 @@ type fixture struct {
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{Server: kubetest.Start(t), t: t}
 	f.own, f.namespace = f.Namespace(t, nil), f.Namespace(t, map[string]string{"tier": "production"})
-	certificate, key, err := certutil.GenerateSelfSignedCertKey(kube.Name+"."+f.own+".svc", nil, nil)
-	require.NoError(t, err)
-	f.certificate, err = tls.X509KeyPair(certificate, key)
-	require.NoError(t, err)
-	f.options = Options{
-		Namespace: f.own, Port: freePort(t), PatchPods: true, RescueAddress: rescueAddress,
-		CABundle: func(context.Context, []byte) ([]byte, error) { return certificate, nil },
-	}
+	f.endpoint = f.NewWebhook(t, f.own)
+	f.options = Options{Namespace: f.own, Port: f.endpoint.Port, PatchPods: true, RescueAddress: rescueAddress, CABundle: f.endpoint.CABundle}
 	f.store = &v1alpha1.ImageStore{
 		ObjectMeta: metav1.ObjectMeta{Name: "default"},
 		Spec:       v1alpha1.ImageStoreSpec{Volume: &v1alpha1.VolumeStore{ClaimName: "disk"}},
 	}
-	ours := metav1.ObjectMeta{Name: kube.Name}
-	validating, mutating := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: ours}, &admissionv1.MutatingWebhookConfiguration{ObjectMeta: ours}
-	f.Add(t, f.store, validating, mutating, &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Namespace: f.own, Name: kube.Name},
-		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeExternalName, ExternalName: "localhost"},
-	})
-	t.Cleanup(func() {
-		assert.NoError(t, client.IgnoreNotFound(f.Delete(context.Background(), validating)))
-		assert.NoError(t, client.IgnoreNotFound(f.Delete(context.Background(), mutating)))
-	})
+	f.Add(t, f.store)
 	f.setStoreReady(metav1.ConditionTrue)
 	f.start()
 	return f
 }
 
-func freePort(t *testing.T) int32 {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer listener.Close()
-	return int32(listener.Addr().(*net.TCPAddr).Port)
-}
-
 func (f *fixture) start() {
-	server := webhookserver.NewServer(webhookserver.Options{Host: "127.0.0.1", Port: int(f.options.Port), TLSOpts: []func(*tls.Config){
-		func(config *tls.Config) {
-			config.NextProtos = nil // a server with HTTP/2 clients takes a second to stop
-			config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &f.certificate, nil }
-		},
-	}})
 	f.metrics = prometheus.NewRegistry()
 	f.options.Metrics = f.metrics
-	f.stop = f.Run(f.t, f.own, server, func(ctx context.Context, mgr ctrl.Manager) error { return Setup(ctx, mgr, f.options) })
+	f.stop = f.Run(f.t, f.own, f.endpoint.NewServer(), func(ctx context.Context, mgr ctrl.Manager) error { return Setup(ctx, mgr, f.options) })
 }
 
 func (f *fixture) setStoreReady(status metav1.ConditionStatus) {
@@ -136,25 +100,9 @@ func (f *fixture) pod(images ...string) *corev1.Pod {
 	return pod
 }
 
-type warningLog struct {
-	sync.Mutex
-	strings.Builder
-}
-
-func (w *warningLog) HandleWarningHeaderWithContext(_ context.Context, _ int, _, text string) {
-	w.Lock()
-	defer w.Unlock()
-	w.WriteString(text + "\n")
-}
-
 // create returns the warnings that a user would see.
 func (f *fixture) create(pod *corev1.Pod, options ...client.CreateOption) (string, error) {
-	config, warnings := rest.CopyConfig(f.Config), &warningLog{}
-	config.WarningHandlerWithContext = warnings
-	c, err := client.New(config, client.Options{Scheme: f.Scheme(), Mapper: f.RESTMapper()})
-	require.NoError(f.t, err)
-	err = c.Create(f.t.Context(), pod, options...)
-	return warnings.String(), err
+	return f.CreateWithWarnings(f.t, pod, options...)
 }
 
 func (f *fixture) record(image string) *v1alpha1.ClusterImage {

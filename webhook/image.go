@@ -18,6 +18,9 @@ type image struct {
 	err error
 	// ticket is the signed name in a rescued reference.
 	ticket string
+	// copyOf is set in place of that if the host is not, or is no longer, the rescue address. It is the
+	// digest that the reference claims to be a copy of, and counts only once that is exported.
+	copyOf string
 	// canary says that this is the empty image that `serve` makes up.
 	canary bool
 }
@@ -39,21 +42,26 @@ func (p parser) parse(written string) *image {
 		return &image{written: written, err: err}
 	}
 	parsed := &image{written: written, ref: ref}
-	if p.rescueAddress != "" && ref.Host == p.rescueAddress {
-		parsed.seeThroughRescue()
-	}
+	parsed.seeThroughRescue(p.rescueAddress != "" && ref.Host == p.rescueAddress)
 	parsed.name = parsed.ref.String()
 	p.known.Add(written, parsed)
 	return parsed
 }
 
-// seeThroughRescue need not check the signature. With a false one the node gets nothing, and with a
-// true one it gets the digest that the reference names.
-func (i *image) seeThroughRescue() {
+// seeThroughRescue need not check the signature. With a false one `serve` gives the node nothing, and with
+// a true one the digest that the reference names. Any other host may give anything that has that digest.
+func (i *image) seeThroughRescue(served bool) {
 	t, ok := ticket.Read(i.ref.Path)
-	i.canary = ok && t.Repository == ticket.Canary && i.ref.Digest == ""
-	if original, known := store.ParseRepository(t.Repository); ok && known && t.Digest == i.ref.Digest {
+	if !ok {
+		return
+	}
+	i.canary = t.Repository == ticket.Canary && i.ref.Digest == ""
+	switch original, known := store.ParseRepository(t.Repository); {
+	case !known || t.Digest != i.ref.Digest:
+	case served:
 		original.Tag, original.Digest = i.ref.Tag, i.ref.Digest
 		i.ticket, i.ref = i.ref.Path, original
+	default:
+		i.copyOf = original.At(t.Digest).String()
 	}
 }

@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/policy"
 )
@@ -24,6 +26,10 @@ type finding struct {
 	excuse string
 	// limit says why it is not being recorded.
 	limit string
+	// state says what is happening to it, if its record does not.
+	state string
+	// dryRun is true if the request records nothing.
+	dryRun bool
 }
 
 // judge finds the images among slots that hold a pod back, and those that would but for an excuse.
@@ -41,6 +47,7 @@ func (m *memory) judge(rules *policy.Policy, p *pod, slots []slot) (blocking, ex
 				continue
 			}
 			f.excuse = m.excuse(rules, p, f, now)
+			f.state = m.stateOf(f)
 			if f.record == nil && m.atLimit(p.Namespace) {
 				f.limit = m.limitNotice(p.Namespace)
 			}
@@ -69,6 +76,25 @@ func (m *memory) excuse(rules *policy.Policy, p *pod, f finding, now time.Time) 
 	return ""
 }
 
+const stateStarting = "Pending: its export starts now"
+
+// stateOf is empty if the image's record says what is happening to it.
+func (m *memory) stateOf(f finding) string {
+	if f.record != nil && f.record.Status.Phase != v1alpha1.PhaseExported {
+		return ""
+	}
+	store := lookup[v1alpha1.ImageStore](m.stores, f.store)
+	switch blocked := imagestate.Obstacle(store, f.ref.Host); {
+	case blocked.Reason != "":
+		return fmt.Sprintf("Pending: ImageStore %s %s", f.store, strings.TrimSuffix(blocked.Message, "."))
+	case store.JobsStuck() != nil:
+		return "Pending: " + strings.TrimSuffix(store.JobsStuck().Message, ".")
+	case f.record != nil && imagestate.Restored(f.record):
+		return "Pending: its status was restored from a backup, and a Job has yet to check it"
+	}
+	return stateStarting
+}
+
 // String names the image, its state and the command that shows more.
 func (f finding) String() string {
 	if f.err != nil {
@@ -77,12 +103,16 @@ func (f finding) String() string {
 	if f.limit != "" {
 		return fmt.Sprintf("%s is not being exported, because %s", f.name, f.limit)
 	}
-	name, state := kube.ImageName(f.store, f.ref), "Pending: its export starts now"
+	if f.dryRun && f.record == nil {
+		if f.state == stateStarting {
+			return f.name + " is not exported, and a dry run starts no export"
+		}
+		return fmt.Sprintf("%s is not exported, and would be %s", f.name, f.state)
+	}
+	name, state := kube.ImageName(f.store, f.ref), f.state
 	if f.record != nil {
 		name = f.record.Name
-		if phase := f.record.Status.Phase; phase != v1alpha1.PhaseExported { // else it is in an earlier store
-			state = fmt.Sprintf("%s: %s", phase, strings.TrimSuffix(kube.Ready(f.record.Status.Conditions).Message, "."))
-		}
+		state = cmp.Or(state, fmt.Sprintf("%s: %s", f.record.Status.Phase, strings.TrimSuffix(kube.Ready(f.record.Status.Conditions).Message, ".")))
 	}
 	return fmt.Sprintf("%s is %s (see: kubectl describe clusterimage %s)", f.name, state, name)
 }

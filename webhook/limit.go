@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 )
 
 // indexOwed indexes the ClusterImages that were never exported, by the namespace that brought them.
@@ -28,7 +29,7 @@ func (m *memory) atLimit(namespace string) bool {
 }
 
 // mayRecord reports whether a use may bring a new record. What really runs always does.
-func (m *memory) mayRecord(u use) bool { return u.started || !m.atLimit(u.namespace) }
+func (m *memory) mayRecord(u imagestate.Use) bool { return u.Started || !m.atLimit(u.Namespace) }
 
 func (m *memory) limitNotice(namespace string) string {
 	return fmt.Sprintf("namespace %s is at its limit of %d images that wait for an export or have failed (see: kubectl get clusterimages -l %s=%s)",

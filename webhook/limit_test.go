@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
@@ -40,5 +42,32 @@ func TestFloodMeetsALimitThatSparesOthersAndWhatRuns(t *testing.T) {
 	for _, image := range []string{"a.test/made-up:0", "a.test/made-up:1", "a.test/made-up:2"} {
 		f.export(image)
 	}
-	f.awaitDenied(f.pod("a.test/denied:1"), "its export starts now")
+	f.awaitDenied(f.pod("a.test/denied:1"), "a dry run starts no export")
+}
+
+func TestRunningPodGetsNoMadeUpImagePastTheLimit(t *testing.T) {
+	for _, mode := range []v1alpha1.Mode{v1alpha1.ModeEnforce, v1alpha1.ModeCapture} {
+		t.Run(string(mode), func(t *testing.T) {
+			f := newFixture(t)
+			f.stop()
+			f.options.MaxPendingImages = 1
+			pod := f.pod("a.test/runs:1")
+			f.Add(t, pod)
+			f.markRunning(pod)
+			f.start()
+			f.addPolicy("default", v1alpha1.ImagePolicySpec{Mode: mode})
+			f.awaitRecord("a.test/runs:1")
+			kubetest.Eventually(t, "the namespace is at its limit", func() bool {
+				warnings, err := f.create(f.pod("a.test/more:1"), client.DryRunAll)
+				return strings.Contains(fmt.Sprint(warnings, err), "is at its limit")
+			})
+			for n := range 5 {
+				update := fmt.Appendf(nil, `[{"op":"replace","path":"/spec/containers/0/image","value":"a.test/made-up:%d"}]`, n)
+				err := f.Patch(t.Context(), pod.DeepCopy(), client.RawPatch(types.JSONPatchType, update))
+				require.Equal(t, mode == v1alpha1.ModeEnforce, apierrors.IsForbidden(err), err)
+			}
+			f.namespace = f.Namespace(t, nil)
+			require.Equal(t, []string{"a.test/runs:1"}, f.recorded())
+		})
+	}
 }

@@ -55,7 +55,7 @@ func (m *memory) measurePods(set kube.SetGauge) {
 	for _, object := range m.pods.GetStore().List() {
 		p := object.(*pod)
 		for _, s := range p.slots {
-			if s.err != nil || !s.started || !p.endedAt.IsZero() {
+			if s.err != nil || !s.started && s.containerID == 0 || !p.endedAt.IsZero() {
 				continue
 			}
 			rescued += kube.OneIf(s.ticket != "")

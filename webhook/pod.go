@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"cmp"
+	"hash/maphash"
 	"slices"
 	"strings"
 	"time"
@@ -51,9 +52,14 @@ type slot struct {
 	index int
 	// container is empty for a volume.
 	container string
-	// started says that a node has made a container from it, and cannotPull that the node fails to get it.
+	// containerID is a hash of the ID in the status, or 0. That container may be of an earlier image.
+	containerID uint64
+	// current is true once the status is known to be about this image, and noticed once the kubelet has read the pod's spec.
+	current, noticed bool
+	// started is true if a node has made a container from this image, and cannotPull if the node fails to get it.
 	started, cannotPull bool
-	// running is the digest that the node has pulled for a bare tag.
+	// run is what the node reports under a bare tag. Running is its digest, unless that is of another repository.
+	run     workload.Run
 	running digest.Digest
 	// beforeRescue is what a rescued container's image was.
 	beforeRescue string
@@ -78,7 +84,11 @@ const (
 	volumes             = "volumes"
 )
 
-func (p parser) summarise(source *corev1.Pod) *pod {
+func (p parser) summarise(source *corev1.Pod) *pod { return p.summariseAfter(nil, source) }
+
+// summariseAfter takes the last summary of the same pod, or nil. It tells a status that is about a
+// container's image from one that is left over from the image before.
+func (p parser) summariseAfter(last *pod, source *corev1.Pod) *pod {
 	summary := &pod{ObjectMeta: metav1.ObjectMeta{
 		Namespace: source.Namespace, Name: source.Name, UID: source.UID, ResourceVersion: source.ResourceVersion,
 		Labels: source.Labels, CreationTimestamp: source.CreationTimestamp,
@@ -96,21 +106,18 @@ func (p parser) summarise(source *corev1.Pod) *pod {
 			summary.pullSecrets = append(summary.pullSecrets, secret.Name)
 		}
 	}
-	summary.slots = p.slotsOf(source)
+	summary.slots = p.slotsOf(last, source)
 	return summary
 }
 
-func (p parser) slotsOf(source *corev1.Pod) (slots []slot) {
+func (p parser) slotsOf(last *pod, source *corev1.Pod) (slots []slot) {
 	add := func(list string, index int, name, written string, statuses []corev1.ContainerStatus) {
 		s := slot{image: p.parse(written), list: list, index: index, container: name}
+		status := &corev1.ContainerStatus{}
 		if at := slices.IndexFunc(statuses, func(status corev1.ContainerStatus) bool { return status.Name == name }); at >= 0 {
-			if running, _ := workload.Running(s.ref, &statuses[at], source.Generation); s.err == nil {
-				s.running = unique.Make(running).Value() // many pods share it
-			}
-			waiting := statuses[at].State.Waiting
-			// Just after a rescue, the status still speaks of the image before it.
-			s.started, s.cannotPull = statuses[at].ContainerID != "", pullFailed(waiting) && strings.Contains(waiting.Message, s.ticket)
+			status = &statuses[at]
 		}
+		s.readStatus(status, source, last.slotAt(list, index))
 		if s.ticket != "" {
 			// The pod's author can write the annotation, so it is believed only about the spelling.
 			if noted := p.parse(source.Annotations[v1alpha1.AnnotationOriginal+name]); noted.err == nil && noted.ref.Repository() == s.ref.Repository() {
@@ -131,13 +138,58 @@ func (p parser) slotsOf(source *corev1.Pod) (slots []slot) {
 		add(ephemeralContainers, i, c.Name, c.Image, source.Status.EphemeralContainerStatuses)
 	}
 	// Volumes are mounted before any container starts.
-	mounted := slices.ContainsFunc(slots, func(s slot) bool { return s.started })
+	mounted := slices.ContainsFunc(slots, func(s slot) bool { return s.containerID != 0 })
 	for i := range source.Spec.Volumes {
 		if volume := source.Spec.Volumes[i].Image; volume != nil {
 			slots = append(slots, slot{image: p.parse(volume.Reference), list: volumes, index: i, started: mounted})
 		}
 	}
 	return slots
+}
+
+// slotAt returns nil if there is no such slot, or no pod.
+func (p *pod) slotAt(list string, index int) *slot {
+	if p == nil {
+		return nil
+	}
+	if at := slices.IndexFunc(p.slots, func(s slot) bool { return s.list == list && s.index == index }); at >= 0 {
+		return &p.slots[at]
+	}
+	return nil
+}
+
+var containerIDSeed = maphash.MakeSeed()
+
+// readStatus takes what the slot was in the pod's last version, or nil.
+func (s *slot) readStatus(status *corev1.ContainerStatus, source *corev1.Pod, last *slot) {
+	if status.ContainerID != "" {
+		s.containerID = maphash.String(containerIDSeed, status.ContainerID)
+	}
+	s.noticed = source.Generation > 0 && source.Status.ObservedGeneration == source.Generation
+	// Just after a rescue, the status still speaks of the image before it.
+	s.cannotPull = pullFailed(status.State.Waiting) && strings.Contains(status.State.Waiting.Message, s.ticket)
+	if s.err != nil {
+		return
+	}
+	switch unchanged := last != nil && last.written == s.written; {
+	case source.Spec.NodeName == "" && s.containerID == 0: // no node can have made a container from an earlier image
+		s.current = true
+	case unchanged && (last.current || last.noticed && s.containerID != 0 && s.containerID != last.containerID):
+		s.current = true
+	case unchanged || last == nil:
+		s.current = workload.Describes(status, s.ref, source.Generation)
+	default:
+		s.current = workload.Describes(status, s.ref, 0) // a generation of 1 may be that of an old pod's first update
+	}
+	s.started = s.current && s.containerID != 0
+	s.run = workload.RunOf(status, s.ref, s.current)
+	if last != nil && last.started && last.written == s.written && last.containerID == s.containerID && last.run.Digest != "" {
+		s.run = last.run // a container's imageID changes when the node pulls a twin, but what it runs does not
+	}
+	s.run.Digest = unique.Make(s.run.Digest).Value() // many pods share it
+	if !s.run.Foreign {
+		s.running = s.run.Digest
+	}
 }
 
 func pullFailed(waiting *corev1.ContainerStateWaiting) bool {

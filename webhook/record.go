@@ -4,28 +4,28 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/retry"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"github.com/opencontainers/go-digest"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
-	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/imagestate"
 )
 
-// record brings an image's ClusterImages up to date with its pods and with what admission saw.
+// record brings an image's ClusterImages up to date with its pods and with what was sighted.
 func (r *recorder) record(ctx context.Context, wanted *image, sighted []use) (err error) {
-	byStore := map[string][]use{}
+	byStore := map[string][]imagestate.Use{}
 	for _, u := range sighted {
-		byStore[u.store] = append(byStore[u.store], u)
+		byStore[u.store] = append(byStore[u.store], u.Use)
 	}
 	for _, p := range r.podsUsing(wanted.name) {
 		for _, store := range r.storesFor(p, wanted.ref) {
-			byStore[store] = append(byStore[store], useBy(p, wanted, store))
+			for _, s := range p.slots {
+				if s.name == wanted.name {
+					byStore[store] = append(byStore[store], useAt(p, s, store).Use)
+				}
+			}
 		}
 	}
 	for store, uses := range byStore {
@@ -34,103 +34,70 @@ func (r *recorder) record(ctx context.Context, wanted *image, sighted []use) (er
 	return err
 }
 
-func (r *recorder) recordIn(ctx context.Context, store string, wanted *image, uses []use) (err error) {
+func (r *recorder) recordIn(ctx context.Context, store string, wanted *image, uses []imagestate.Use) error {
+	return r.update(ctx, store, wanted, uses, func(record *v1alpha1.ClusterImage) error {
+		before := record.DeepCopy()
+		imagestate.RanAs(record, wanted.ref)
+		imagestate.Used(record, uses, time.Now())
+		// The digests go first, so that a crash in between loses none.
+		return cmp.Or(r.recordLeftDigest(ctx, before, record, wanted), r.recordOtherDigests(ctx, record, wanted, uses))
+	})
+}
+
+// update changes an image's own record, which it creates if a use may bring one. If another
+// reference's record covers the image, that one is only marked as used.
+func (r *recorder) update(ctx context.Context, store string, wanted *image, uses []imagestate.Use, change func(*v1alpha1.ClusterImage) error) (err error) {
 	record := r.recordOf(store, wanted)
-	if record == nil {
-		first := slices.IndexFunc(uses, r.mayRecord)
-		if first < 0 {
+	switch first := slices.IndexFunc(uses, r.mayRecord); {
+	case record != nil && r.parse(record.Spec.Image).name != wanted.name:
+		change = func(record *v1alpha1.ClusterImage) error {
+			imagestate.Covers(record, time.Now())
 			return nil
 		}
-		if record, err = r.create(ctx, store, wanted, uses[first].namespace); err != nil {
+	case record != nil:
+	case first < 0:
+		return nil
+	default:
+		if record, err = r.writer.Ensure(ctx, store, wanted.ref, uses[first].Namespace); err != nil {
 			return err
 		}
 	}
-	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		changed := record.DeepCopy()
-		noteUses(changed, wanted, uses)
-		err := kube.PatchStatus(ctx, r.client, record, changed)
-		if apierrors.IsConflict(err) {
-			record = &v1alpha1.ClusterImage{}
-			return cmp.Or(r.live.Get(ctx, client.ObjectKeyFromObject(changed), record), err)
-		}
-		if err == nil {
-			record = changed
-		}
-		return err
+	_, _, err = r.writer.Update(ctx, record, change)
+	return err
+}
+
+// recordLeftDigest gives a record to a digest that ran, but that a newer one displaced before the tag's first export.
+func (r *recorder) recordLeftDigest(ctx context.Context, before, after *v1alpha1.ClusterImage, tag *image) error {
+	left := imagestate.Left(before, after, tag.ref)
+	if left == "" {
+		return nil
+	}
+	ran := imagestate.Use{Request: imagestate.Request{Namespace: before.Labels[v1alpha1.LabelFirstSeenIn]}, Observation: imagestate.Observation{Started: true}}
+	return r.update(ctx, before.Spec.Store, r.parse(tag.ref.At(left).String()), []imagestate.Use{ran}, func(own *v1alpha1.ClusterImage) error {
+		imagestate.Inherited(own, before, tag.ref, time.Now())
+		return nil
 	})
-	if err != nil {
-		return err
-	}
-	return r.recordOtherDigests(ctx, record, wanted, uses)
 }
 
-func (r *recorder) create(ctx context.Context, store string, wanted *image, namespace string) (*v1alpha1.ClusterImage, error) {
-	record := &v1alpha1.ClusterImage{
-		ObjectMeta: metav1.ObjectMeta{
-			Name:   kube.ImageName(store, wanted.ref),
-			Labels: map[string]string{v1alpha1.LabelFirstSeenIn: namespace},
-		},
-		Spec: v1alpha1.ClusterImageSpec{Image: wanted.name, Store: store},
-	}
-	err := r.client.Create(ctx, record)
-	if apierrors.IsAlreadyExists(err) { // another replica was first, or the cache is behind
-		err = r.live.Get(ctx, client.ObjectKeyFromObject(record), record)
-	}
-	return record, err
-}
-
-// noteUses changes an exported image only when its LastUsedAt is due, so that known images cost no writes.
-func noteUses(record *v1alpha1.ClusterImage, wanted *image, uses []use) {
-	stale := usageIsStale(record)
-	if stale {
-		record.Status.LastUsedAt, record.Status.Disuse = new(metav1.Now()), nil
-	}
-	noteRunning(record, uses)
-	if record.Status.Phase == v1alpha1.PhaseExported {
-		if (stale || record.Outrun() || record.Annotations[v1alpha1.AnnotationRequestedAt] != "") && record.Spec.Image == wanted.name {
-			record.Status.ImagePullSecrets = pullSecretsOf(uses)
-		}
-		return
-	}
-	if awaitingIsStale(record) && slices.ContainsFunc(uses, func(u use) bool { return u.awaited }) {
-		record.Status.AwaitedAt = new(metav1.Now())
-	}
-	if record.Awaited(time.Now()) {
-		// A denied pod does not exist, so only the record remembers its Secrets.
-		uses = slices.Clone(uses)
-		for _, secret := range record.Status.ImagePullSecrets {
-			uses = append(uses, use{namespace: secret.Namespace, pullSecrets: []string{secret.Name}})
-		}
-	}
-	record.Status.ImagePullSecrets = pullSecretsOf(uses)
-}
-
-func awaitingIsStale(record *v1alpha1.ClusterImage) bool {
-	return record.Status.AwaitedAt == nil || time.Since(record.Status.AwaitedAt.Time) > 10*time.Minute
-}
-
-func usageIsStale(record *v1alpha1.ClusterImage) bool {
-	lastUsed := record.Status.LastUsedAt
-	return lastUsed == nil || record.Status.Disuse != nil || time.Since(lastUsed.Time) > v1alpha1.UsageInterval-resyncInterval
-}
-
-// pullSecretsOf lets the namespaces take turns, so that none can crowd out the others' Secrets.
-func pullSecretsOf(uses []use) (secrets []v1alpha1.SecretReference) {
-	byNamespace := map[string][]string{}
+// recordOtherDigests gives a record to each digest that runs under a tag, unless the tag's own stands for it.
+func (r *recorder) recordOtherDigests(ctx context.Context, record *v1alpha1.ClusterImage, tag *image, uses []imagestate.Use) (err error) {
+	byDigest := map[digest.Digest][]imagestate.Use{}
 	for _, u := range uses {
-		byNamespace[u.namespace] = append(byNamespace[u.namespace], u.pullSecrets...)
-	}
-	for namespace, names := range byNamespace {
-		slices.Sort(names)
-		byNamespace[namespace] = slices.Compact(names)
-	}
-	namespaces := slices.Sorted(maps.Keys(byNamespace))
-	for turn := range v1alpha1.MaxImagePullSecrets {
-		for _, namespace := range namespaces {
-			if names := byNamespace[namespace]; turn < len(names) && len(secrets) < v1alpha1.MaxImagePullSecrets {
-				secrets = append(secrets, v1alpha1.SecretReference{Namespace: namespace, Name: names[turn]})
-			}
+		if needsOwnRecord(record, tag, u) {
+			byDigest[u.Digest] = append(byDigest[u.Digest], imagestate.Use{Request: u.Request, Observation: imagestate.Observation{Since: u.Since, Started: u.Started}})
 		}
 	}
-	return secrets
+	for d, uses := range byDigest {
+		err = errors.Join(err, r.update(ctx, record.Spec.Store, r.parse(tag.ref.At(d).String()), uses, func(own *v1alpha1.ClusterImage) error {
+			imagestate.RanAs(own, tag.ref)
+			imagestate.Used(own, uses, time.Now())
+			return nil
+		}))
+	}
+	return err
+}
+
+// needsOwnRecord reports whether a pod runs a digest of the tag's repository that the tag's record does not stand for.
+func needsOwnRecord(record *v1alpha1.ClusterImage, tag *image, u imagestate.Use) bool {
+	return u.Digest != "" && u.Digest != imagestate.StandsFor(record, tag.ref) && imagestate.InRepository(tag.ref, u.ReportedAs)
 }

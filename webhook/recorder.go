@@ -1,24 +1,22 @@
 package webhook
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync"
 	"time"
 
-	"github.com/opencontainers/go-digest"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
+	"github.com/imagevault/imagevault/internal/kube"
 )
 
 const (
 	// maxSightings bounds what can be queued, and maxSightingsEach one namespace's share. Past them,
-	// the pod watch or the pod's next try brings the image again.
+	// the pod watch or the pod's next try brings the image again. What has started is never turned away.
 	maxSightings     = 10_000
 	maxSightingsEach = 250
 	recorderWorkers  = 4
@@ -27,12 +25,11 @@ const (
 // recorder writes ClusterImages, off the path of admission. Its queue holds normalised names.
 type recorder struct {
 	*memory
-	client client.Client
-	live   client.Reader
+	writer kube.Images
 	queue  workqueue.TypedRateLimitingInterface[string]
 
 	mutex sync.Mutex
-	// sightings are the uses that admission saw, by image name. Their pods may never exist.
+	// sightings are the uses that are still to be recorded, by image name. Their pods may be gone, or never have existed.
 	sightings     map[string][]use
 	sightingCount int
 	sightingsOf   map[string]int
@@ -40,37 +37,42 @@ type recorder struct {
 
 // use is one pod's need for an image in a store.
 type use struct {
-	store, namespace string
-	pullSecrets      []string
-	// awaited says that the pod is held back until the image is exported.
-	awaited bool
-	// started says that a node has made a container from it.
-	started bool
-	// running is the digest that the pod runs under a bare tag, and since is when that pod was created.
-	running digest.Digest
-	since   metav1.Time
+	imagestate.Use
+	store string
 }
 
-func useBy(p *pod, wanted *image, store string) use {
-	u := use{store: store, namespace: p.Namespace, pullSecrets: p.pullSecrets, since: p.CreationTimestamp}
-	for _, s := range p.slots {
-		if s.name == wanted.name {
-			u.started, u.running = u.started || s.started, cmp.Or(s.running, u.running)
-		}
-	}
-	return u
+// useAt is what the watch knows of one place in a pod.
+func useAt(p *pod, s slot, store string) use {
+	return use{store: store, Use: imagestate.Use{
+		Request:     p.request(false),
+		Observation: imagestate.Observation{Since: p.CreationTimestamp.Time, Started: s.started, Digest: s.run.Digest, ReportedAs: s.run.ReportedAs},
+	}}
 }
 
-func (u use) equal(other use) bool {
-	return u.store == other.store && u.namespace == other.namespace && u.awaited == other.awaited && u.started == other.started &&
-		u.running == other.running && slices.Equal(u.pullSecrets, other.pullSecrets)
+func (p *pod) request(awaited bool) imagestate.Request {
+	return imagestate.Request{Namespace: p.Namespace, PullSecrets: p.pullSecrets, Awaited: awaited}
 }
+
+func (u use) equal(other use) bool { return u.store == other.store && u.Equal(other.Use) }
 
 func newRecorder(c client.Client, live client.Reader, m *memory) *recorder {
 	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](20*time.Millisecond, 30*time.Second)
 	return &recorder{
-		memory: m, client: c, live: live, queue: workqueue.NewTypedRateLimitingQueue(backoff),
+		memory: m, writer: kube.Images{Client: c, Live: live}, queue: workqueue.NewTypedRateLimitingQueue(backoff),
 		sightings: map[string][]use{}, sightingsOf: map[string]int{},
+	}
+}
+
+// requested records an image that a pod asks for. It is all that admission may call, so that a request
+// can never pass for a fact.
+func (r *recorder) requested(wanted *image, store string, request imagestate.Request) {
+	r.sight(wanted, use{store: store, Use: imagestate.Use{Request: request}})
+}
+
+// observed records an image of a pod from the watch, even if the pod is gone before its turn comes.
+func (r *recorder) observed(p *pod, s slot) {
+	for _, store := range r.storesFor(p, s.ref) {
+		r.sight(s.image, useAt(p, s, store))
 	}
 }
 
@@ -85,19 +87,17 @@ func (r *recorder) sight(wanted *image, u use) {
 // isNews reports whether a use would change its ClusterImage.
 func (r *recorder) isNews(wanted *image, u use) bool {
 	record := r.recordOf(u.store, wanted)
-	switch {
-	case record == nil:
-		return r.mayRecord(u)
-	case usageIsStale(record) || movesTag(record, u) || r.runsUnrecorded(record, wanted, u):
-		return true
-	case record.Status.Phase == v1alpha1.PhaseExported:
-		return false
-	case u.awaited && awaitingIsStale(record):
+	if record == nil {
+		return r.mayRecord(u.Use)
+	}
+	if imagestate.IsNews(record, u.Use, time.Now()) {
 		return true
 	}
-	return slices.ContainsFunc(u.pullSecrets, func(name string) bool {
-		return !slices.Contains(record.Status.ImagePullSecrets, v1alpha1.SecretReference{Namespace: u.namespace, Name: name})
-	})
+	if !needsOwnRecord(record, wanted, u.Use) {
+		return false
+	}
+	own := r.recordOf(u.store, r.parse(wanted.ref.At(u.Digest).String()))
+	return own == nil || own.Status.Disuse != nil || !slices.Contains(own.Status.RanAs, wanted.name)
 }
 
 // remember reports whether there was room for the use.
@@ -107,12 +107,12 @@ func (r *recorder) remember(name string, u use) bool {
 	if slices.ContainsFunc(r.sightings[name], u.equal) {
 		return true
 	}
-	if r.sightingCount >= maxSightings || r.sightingsOf[u.namespace] >= maxSightingsEach && !u.started {
+	if !u.Started && (r.sightingCount >= maxSightings || r.sightingsOf[u.Namespace] >= maxSightingsEach) {
 		return false
 	}
 	r.sightings[name] = append(r.sightings[name], u)
 	r.sightingCount++
-	r.sightingsOf[u.namespace]++
+	r.sightingsOf[u.Namespace]++
 	return true
 }
 
@@ -123,8 +123,8 @@ func (r *recorder) take(name string) []use {
 	delete(r.sightings, name)
 	r.sightingCount -= len(uses)
 	for _, u := range uses {
-		if r.sightingsOf[u.namespace]--; r.sightingsOf[u.namespace] == 0 {
-			delete(r.sightingsOf, u.namespace)
+		if r.sightingsOf[u.Namespace]--; r.sightingsOf[u.Namespace] == 0 {
+			delete(r.sightingsOf, u.Namespace)
 		}
 	}
 	return uses

@@ -11,7 +11,10 @@ func TestAFullShareOfTheQueueKeepsOutOnlyThatNamespacesDeniedPods(t *testing.T) 
 	const images = 4 * maxSightingsEach
 	a, reviews := admitterKnowing(t, images), reviewsUsing(images, true)
 	queuedAfter := func(in *review) int {
-		require.NotEmpty(t, a.validate(a.newRequest(a.policy("default"), in)).denial)
+		asked := a.newRequest(a.policy("default"), in)
+		asked.authentic = true
+		require.NotEmpty(t, a.validate(asked).denial)
+		a.record(asked)
 		return a.queue.Len()
 	}
 	for _, in := range reviews {

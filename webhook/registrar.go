@@ -87,6 +87,7 @@ func (r registrar) register(ctx context.Context, policies []*policy.Policy) (byp
 	}
 	wantValidating, wantMutating := validating.DeepCopy(), mutating.DeepCopy()
 	wantValidating.Webhooks, wantMutating.Webhooks = nil, nil
+	build.token = ensureToken(wantValidating)
 	for _, p := range policies {
 		wantValidating.Webhooks = append(wantValidating.Webhooks, build.validating(p)...)
 		wantMutating.Webhooks = append(wantMutating.Webhooks, build.mutating(p)...)

@@ -32,6 +32,8 @@ type releaser struct {
 	// told is the last event of each waiting pod. It is forgotten before the API server drops the events.
 	told     map[types.UID]string
 	forgotAt time.Time
+	// failingSince is when the lifting of each pod's gate began to fail.
+	failingSince map[types.UID]time.Time
 }
 
 func setupReleaser(mgr ctrl.Manager, recorder *recorder) error {
@@ -57,23 +59,45 @@ func (r *releaser) releaseAll(ctx context.Context) {
 	if time.Since(r.forgotAt) > 30*time.Minute {
 		r.told, r.forgotAt = nil, time.Now()
 	}
-	told, open := map[types.UID]string{}, r.openNamespaces()
-	for _, p := range indexed[pod](r.pods, indexTrouble, troubleGate) {
+	gated, open := indexed[pod](r.pods, indexTrouble, troubleGate), r.openNamespaces()
+	reasons, failures := make([]string, len(gated)), make([]error, len(gated))
+	for i, p := range gated {
 		var policies []*policy.Policy
 		if !slices.Contains(open, p.Namespace) {
 			policies = r.policiesFor(p)
 			slices.SortFunc(policies, func(a, b *policy.Policy) int { return cmp.Compare(a.Name, b.Name) })
 		}
-		if reason := r.holdBack(p, policies); reason == "" {
-			patches.Go(func() error { return r.release(ctx, p, policies) })
-		} else if told[p.UID] = reason; r.told[p.UID] != reason {
-			kube.Event(r.events, p.reference(), corev1.EventTypeNormal, "WaitingForExport", reason)
+		if reasons[i] = r.holdBack(p, policies); reasons[i] == "" {
+			patches.Go(func() error {
+				failures[i] = r.release(ctx, p, policies)
+				return failures[i]
+			})
 		}
 	}
-	r.told = told
 	if err := patches.Wait(); err != nil && ctx.Err() == nil {
 		ctrl.Log.Info("Cannot release a pod yet; will try again", "reason", err.Error())
 	}
+	r.tell(gated, reasons, failures)
+}
+
+// tell puts an event on each pod whose cause for waiting has changed.
+func (r *releaser) tell(gated []*pod, reasons []string, failures []error) {
+	told, failingSince := map[types.UID]string{}, map[types.UID]time.Time{}
+	for i, p := range gated {
+		kind, reason, message := corev1.EventTypeNormal, "WaitingForExport", reasons[i]
+		if failures[i] != nil {
+			failingSince[p.UID] = cmp.Or(r.failingSince[p.UID], time.Now())
+			// A first failure is usually a cache that is behind.
+			if time.Since(failingSince[p.UID]) >= releaseInterval {
+				kind, reason = corev1.EventTypeWarning, "GateNotLifted"
+				message = fmt.Sprintf("No ImagePolicy holds this pod back any more, but the update that lifts its gate fails, and will be tried again: %v", failures[i])
+			}
+		}
+		if told[p.UID] = message; message != "" && r.told[p.UID] != message {
+			kube.Event(r.events, p.reference(), kind, reason, message)
+		}
+	}
+	r.told, r.failingSince = told, failingSince
 }
 
 // openNamespaces are those in which nothing is held back now.
@@ -94,9 +118,7 @@ func (r *releaser) holdBack(p *pod, policies []*policy.Policy) (reason string) {
 		blocking, _ := r.judge(rules, p, p.slots)
 		for _, f := range blocking {
 			if f.err == nil {
-				u := useBy(p, f.image, f.store)
-				u.awaited = true
-				r.sight(f.image, u)
+				r.requested(f.image, f.store, p.request(true))
 			}
 		}
 		if len(blocking) > 0 && reason == "" {
@@ -117,5 +139,5 @@ func (r *releaser) release(ctx context.Context, p *pod, policies []*policy.Polic
 		}
 	}
 	target, change := changes.forPod(p)
-	return client.IgnoreNotFound(r.client.Patch(ctx, target, change))
+	return client.IgnoreNotFound(r.writer.Client.Patch(ctx, target, change))
 }

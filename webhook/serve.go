@@ -15,7 +15,8 @@ import (
 	"github.com/imagevault/imagevault/internal/policy"
 )
 
-// Each path ends in the name of the policy whose entry the request came through.
+// Each path ends in the name of the policy whose entry the request came through and, for an entry that
+// fails open, then in the token.
 const (
 	recordPath   = "/record/"
 	advisePath   = "/advise/"
@@ -39,7 +40,12 @@ type request struct {
 	pod, old *pod
 	owner    *metav1.OwnerReference
 	dryRun   bool
+	// authentic is true if the call had the token, and so came from the API server.
+	authentic bool
 }
+
+// mayWrite reports whether the request may leave a trace in the cluster.
+func (r request) mayWrite() bool { return r.authentic && !r.dryRun }
 
 // decision is the answer to a request. The zero value admits the pod as it is.
 type decision struct {
@@ -85,7 +91,9 @@ func (a *admitter) serve(decide decider) http.HandlerFunc {
 		var answer decision
 		// A policy that is unknown was deleted, and its entry is about to follow.
 		if rules := a.policy(r.PathValue("policy")); rules != nil {
-			answer = decide(a.newRequest(rules, in))
+			asked := a.newRequest(rules, in)
+			asked.authentic = a.isToken(r.PathValue("token"))
+			answer = decide(asked)
 		}
 		result = answer.outcome()
 		w.Header().Set("Content-Type", "application/json")
@@ -107,6 +115,7 @@ func readReview(body io.Reader) (*review, error) {
 func (m *memory) newRequest(rules *policy.Policy, in *review) request {
 	whole := in.Request.Object
 	whole.Namespace = in.Request.Namespace
+	whole.Status = corev1.PodStatus{} // it is about the images before this request, and its sender may have written it
 	r := request{rules: rules, pod: m.summarise(whole), owner: metav1.GetControllerOfNoCopy(whole), dryRun: in.Request.DryRun}
 	if in.Request.OldObject != nil {
 		r.old = m.summarise(in.Request.OldObject)

@@ -69,9 +69,10 @@ func Setup(ctx context.Context, mgr ctrl.Manager, options Options) error {
 	warner := newWarner(mgr, options.Metrics)
 	admitter := &admitter{recorder, warner}
 	for path, decide := range map[string]decider{
-		recordPath: admitter.recordOnly, advisePath: admitter.advise, validatePath: admitter.validate, mutatePath: admitter.mutate,
+		recordPath: admitter.record, advisePath: admitter.advise, validatePath: admitter.validate, mutatePath: admitter.mutate,
 	} {
 		mgr.GetWebhookServer().Register(path+"{policy}", admitter.serve(decide))
+		mgr.GetWebhookServer().Register(path+"{policy}/{token}", admitter.serve(decide))
 	}
 	return errors.Join(
 		mgr.AddReadyzCheck("caches", func(*http.Request) error { return memory.ready() }),

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // ClusterImage is one normalised image reference in one store.
@@ -53,7 +54,7 @@ type ClusterImageSpec struct {
 // UsageInterval is how old LastUsedAt gets, at most, while an image is in use.
 const UsageInterval = 6 * time.Hour
 
-// MaxImagePullSecrets bounds the Secrets that are recorded for one image.
+// MaxImagePullSecrets bounds the Secrets that are recorded for one image from one namespace.
 const MaxImagePullSecrets = 16
 
 // ClusterImageStatus is the state of the image's backup.
@@ -73,6 +74,10 @@ type ClusterImageStatus struct {
 	Public bool `json:"public,omitempty"`
 	// +optional
 	ExportedAt *metav1.Time `json:"exportedAt,omitempty"`
+	// ExportedUID is the UID that this object had at its export. If it has another now, the status was
+	// restored from a backup, and is not believed until a Job has checked the store.
+	// +optional
+	ExportedUID types.UID `json:"exportedUID,omitempty"`
 	// VerifiedAt is when every byte of the stored image was last read back and matched its digest.
 	// +optional
 	VerifiedAt *metav1.Time `json:"verifiedAt,omitempty"`
@@ -119,6 +124,10 @@ type ClusterImageStatus struct {
 	Disuse *Disuse `json:"disuse,omitempty"`
 	// +optional
 	Running *Running `json:"running,omitempty"`
+	// RanAs has up to two references under which this digest has run. It is set only on the
+	// ClusterImage of a digest that ran under a tag.
+	// +optional
+	RanAs []string `json:"ranAs,omitempty"`
 	// AwaitedAt is when a pod was last found held back for this image, which then goes first.
 	// +optional
 	AwaitedAt *metav1.Time `json:"awaitedAt,omitempty"`

@@ -5,6 +5,10 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // Running is what the newest pod with a tag runs, once that has differed from what the store has.
 type Running struct {
 	Digest string `json:"digest"`
+	// ReportedAs is set if the node knows the image by another tag or repository. The digest may then
+	// belong to that name, so it moves the tag only if the registry confirms it.
+	// +optional
+	ReportedAs string `json:"reportedAs,omitempty"`
 	// Since is when that pod was created.
 	Since metav1.Time `json:"since"`
 	// Tried says that a Job has been given this digest.

@@ -297,6 +297,11 @@ func (in *ClusterImageStatus) DeepCopyInto(out *ClusterImageStatus) {
 		*out = new(Running)
 		(*in).DeepCopyInto(*out)
 	}
+	if in.RanAs != nil {
+		in, out := &in.RanAs, &out.RanAs
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.AwaitedAt != nil {
 		in, out := &in.AwaitedAt, &out.AwaitedAt
 		*out = (*in).DeepCopy()

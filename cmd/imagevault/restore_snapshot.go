@@ -53,12 +53,17 @@ func selectSnapshot(ctx context.Context, s *store.Store, name, namespace string,
 	}
 	chosen := selection{pins: map[imageref.Ref]digest.Digest{}}
 	for _, image := range images {
-		switch ref := image.Reference; {
+		ref := image.Reference
+		switch {
 		case namespace != "" && !slices.Contains(image.Namespaces, namespace):
+			continue
 		case chosen.pins[ref] == "":
 			chosen.refs, chosen.pins[ref] = append(chosen.refs, ref), image.Digest
-		default:
+		case chosen.pins[ref] != image.Digest:
 			chosen.refs = append(chosen.refs, ref.At(image.Digest))
+		}
+		if image.Running.Validate() == nil {
+			chosen.refs = append(chosen.refs, ref.At(image.Running))
 		}
 	}
 	if chosen.refs = firstOfEach(chosen.refs, imageref.Ref.String); len(chosen.refs) == 0 {

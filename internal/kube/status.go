@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -22,14 +23,22 @@ func PatchStatus(ctx context.Context, c client.Client, before, after client.Obje
 
 // SetReady sets the Ready condition of an object that is at the given generation.
 func SetReady(conditions *[]metav1.Condition, generation int64, status metav1.ConditionStatus, reason, message string) {
-	if Ready(*conditions).LastTransitionTime.Unix() == 0 {
-		// The schema's default carries no real time, and would keep it while the status is the same.
-		meta.RemoveStatusCondition(conditions, v1alpha1.ConditionReady)
-	}
+	DropDefaultReady(conditions)
 	meta.SetStatusCondition(conditions, metav1.Condition{
 		Type: v1alpha1.ConditionReady, Status: status, Reason: reason, Message: message, ObservedGeneration: generation,
 	})
 }
+
+// DropDefaultReady removes the schema's default Ready condition. It carries no real time, and would
+// keep that while the status is the same.
+func DropDefaultReady(conditions *[]metav1.Condition) {
+	if Ready(*conditions).LastTransitionTime.Unix() == 0 {
+		meta.RemoveStatusCondition(conditions, v1alpha1.ConditionReady)
+	}
+}
+
+// Sentence ends a text with one full stop.
+func Sentence(text string) string { return strings.TrimSuffix(strings.TrimSpace(text), ".") + "." }
 
 // Ready returns the Ready condition, or the zero value.
 func Ready(conditions []metav1.Condition) metav1.Condition {

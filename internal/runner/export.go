@@ -7,6 +7,9 @@ import (
 	"log"
 	"sync"
 
+	"github.com/opencontainers/go-digest"
+
+	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
@@ -55,20 +58,56 @@ func (e *export) run(ctx context.Context, roots *x509.CertPool) (work.Report, er
 }
 
 func (e *export) exportImage(ctx context.Context, exporter *transfer.Exporter, image work.Image) (transfer.Exported, error) {
-	ref, as, err := parseImage(image)
+	ref, d, err := parseImage(image)
+	if err != nil {
+		return transfer.Exported{}, err
+	}
+	kept, err := keptDigest(ctx, exporter, ref, image)
 	if err != nil {
 		return transfer.Exported{}, err
 	}
 	exported, err := withLogins(ctx, e.order.Registries, ref, image, func(logins []source.Login) (transfer.Exported, error) {
-		if image.Running {
-			return exporter.ExportRunning(ctx, ref, as, logins)
+		if kept != "" {
+			// A digest that neither the store nor the registry has whole is no reason to go without the tag.
+			if exported, err := exporter.ExportAs(ctx, ref, kept, logins); fault.ReasonOf(err) != source.NotFound {
+				return exported, err
+			}
 		}
-		return exporter.ExportAs(ctx, ref, as, logins)
+		if image.Running {
+			return exporter.ExportRunning(ctx, ref, running(image), logins)
+		}
+		return exporter.ExportAs(ctx, ref, d, logins)
 	})
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
 	e.pause = cmp.Or(pauseFor(ref, cmp.Or(err, exported.SourceError, exported.AttachmentError)), e.pause)
 	return exported, err
+}
+
+// keptDigest is the digest of the hold that the order wants the tag to stay with, if there is one.
+func keptDigest(ctx context.Context, exporter *transfer.Exporter, tag imageref.Ref, image work.Image) (digest.Digest, error) {
+	if image.Keep == "" {
+		return "", nil
+	}
+	holds, err := exporter.Store.HoldsOn(ctx, tag)
+	if err != nil || len(holds) == 0 {
+		return "", err
+	}
+	hold := holds[0]
+	if image.Keep == work.KeepOwn {
+		hold = transfer.NewestOf(holds, exporter.Holder)
+	}
+	if hold.Time.Unix() <= image.KeepAfter {
+		return "", nil
+	}
+	return hold.Digest, nil
+}
+
+// running is for an image whose digest has been parsed.
+func running(image work.Image) transfer.Running {
+	reported := transfer.Running{Digest: digest.Digest(image.Digest)}
+	reported.OtherName, _ = imageref.Parse(image.OtherName) // most images have none
+	return reported
 }
 
 // absent is false when in doubt, so that a hiccup of the store takes no image's Exported away.

@@ -13,6 +13,7 @@ import (
 	"github.com/imagevault/imagevault/internal/archive"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
@@ -108,15 +109,34 @@ func (j snapshotJob) add(ctx context.Context, image work.Image) (store.SnapshotI
 	}
 	added := store.SnapshotImage{Reference: ref, Digest: d, Namespaces: image.Namespaces}
 	held, err := j.hold(ctx, ref.At(d)) // by digest, so that no tag moves
+	if err == nil && image.Running {
+		held, err = j.bindTag(ctx, &added, held, running(image))
+	}
 	if err != nil || j.snapshot.Archives == "" {
 		return added, err
 	}
-	tar, err := archive.New([]archive.Image{{Ref: ref, Graph: held.Graph}}, "linux/"+runtime.GOARCH)
+	tar, err := archive.New([]archive.Image{{Ref: added.Reference, Graph: held.Graph}}, "linux/"+runtime.GOARCH)
 	if err != nil {
 		return added, err
 	}
 	added.Archive, err = j.store.PutArchive(ctx, j.snapshot, added, tar.Size(), func(w io.Writer) error { return tar.Write(ctx, w, j.store) })
 	return added, err
+}
+
+// bindTag keeps a digest that a node reported from becoming the tag's, unless the tag had it. It
+// returns the image that the entry then names.
+func (j snapshotJob) bindTag(ctx context.Context, entry *store.SnapshotImage, ran store.Image, reported transfer.Running) (store.Image, error) {
+	meant, err := transfer.MeaningOf(ctx, j.store, entry.Reference, reported, j.order.Holder)
+	switch {
+	case err != nil || meant == reported.Digest:
+		return ran, err
+	case meant == "":
+		entry.Reference = entry.Reference.At(reported.Digest)
+		return ran, nil
+	}
+	entry.Digest = meant
+	entry.Running = reported.Digest
+	return j.hold(ctx, entry.Reference.At(meant))
 }
 
 func (j snapshotJob) hold(ctx context.Context, ref imageref.Ref) (image store.Image, err error) {

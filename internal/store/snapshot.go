@@ -38,6 +38,8 @@ type SnapshotImage struct {
 	Reference  imageref.Ref  `json:"reference"`
 	Digest     digest.Digest `json:"digest"`
 	Namespaces []string      `json:"namespaces,omitempty"`
+	// Running is what nodes reported for the tag, if that is not a digest that the tag is known to have had. It is held too.
+	Running digest.Digest `json:"running,omitempty"`
 	// Archive is the key of its tar, if it has one.
 	Archive string `json:"archive,omitempty"`
 }

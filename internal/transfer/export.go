@@ -51,25 +51,15 @@ func (e *Exporter) ExportAs(ctx context.Context, ref imageref.Ref, d digest.Dige
 	}
 	image, err := e.Source.Resolve(ctx, wanted, logins)
 	if source.Gone(err) {
-		return e.leased(ctx, func(ctx context.Context) (Exported, error) { return e.adopt(ctx, ref, wanted, err) })
+		return e.adoptLeased(ctx, ref, wanted, err)
 	} else if err != nil {
 		return Exported{}, err
 	}
 	return e.copyOrFallBack(ctx, ref, image, logins)
 }
 
-// ExportRunning makes a tag mean the image that a node runs. Some runtimes name one platform's
-// manifest, so an index of that tag that has it is preferred: the stored one, or else the registry's.
-func (e *Exporter) ExportRunning(ctx context.Context, tag imageref.Ref, running digest.Digest, logins []source.Login) (Exported, error) {
-	if stored, err := e.Store.Find(ctx, tag); err == nil && stored.Has(running) {
-		return e.ExportAs(ctx, tag, stored.Root.Digest, logins)
-	}
-	isRunning := func(child ocispec.Descriptor) bool { return child.Digest == running }
-	current, err := e.Source.Resolve(ctx, tag, logins)
-	if err == nil && (current.Root.Digest == running || slices.ContainsFunc(current.Root.Children, isRunning)) {
-		return e.copyOrFallBack(ctx, tag, current, logins)
-	}
-	return e.ExportAs(ctx, tag, running, logins)
+func (e *Exporter) adoptLeased(ctx context.Context, ref, wanted imageref.Ref, sourceError error) (Exported, error) {
+	return e.leased(ctx, func(ctx context.Context) (Exported, error) { return e.adopt(ctx, ref, wanted, sourceError) })
 }
 
 func (e *Exporter) copyOrFallBack(ctx context.Context, ref imageref.Ref, image *source.Image, logins []source.Login) (Exported, error) {

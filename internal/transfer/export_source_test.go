@@ -73,7 +73,7 @@ func TestScarceQuotaGoesIntoWholeImages(t *testing.T) {
 func TestRunningPlatformKeepsItsIndexUnderTheTag(t *testing.T) {
 	image, v := upstream(t).Host+"/running:v1", directoryVault(t)
 	exportRunning := func(running string) string {
-		exported, err := v.exporter("prod").ExportRunning(t.Context(), parse(t, image), digest.Digest(running), nil)
+		exported, err := v.exporter("prod").ExportRunning(t.Context(), parse(t, image), transfer.Running{Digest: digest.Digest(running)}, nil)
 		require.NoError(t, err)
 		return exported.Digest.String()
 	}

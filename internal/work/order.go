@@ -51,13 +51,30 @@ type Image struct {
 	Reference string `json:"reference"`
 	// Digest, if set, is what the reference's tag is to mean, wherever it points by now.
 	Digest string `json:"digest,omitempty"`
-	// Running says that Digest is a node's word, and so may be that of one platform of the image.
+	// Running says that Digest is what a node reported for the tag. It may be that of one platform of the
+	// image, or of another image with the same content.
 	Running bool `json:"running,omitempty"`
+	// OtherName is another reference that a running Digest may belong to. It names the Digest's repository.
+	OtherName string `json:"otherName,omitempty"`
+	// Keep says whose hold on the tag, if there is one, comes before Digest and before the registry.
+	Keep Keep `json:"keep,omitempty"`
+	// KeepAfter limits Keep to a hold that was written after this time, in seconds since 1970.
+	KeepAfter int64 `json:"keepAfter,omitempty"`
 	// Namespaces refer to an image of a snapshot.
 	Namespaces []string `json:"namespaces,omitempty"`
 	// Logins match this image and are tried in turn.
 	Logins []Login `json:"logins,omitempty"`
 }
+
+// Keep chooses among the holds on a tag.
+type Keep string
+
+const (
+	// KeepOwn is this cluster's newest hold.
+	KeepOwn Keep = "own"
+	// KeepAny is the hold that the stored tag points to, whoever wrote it.
+	KeepAny Keep = "any"
+)
 
 // Login is a registry credential.
 type Login struct {

@@ -9,20 +9,68 @@ import (
 	"github.com/imagevault/imagevault/internal/imageref"
 )
 
-// Running reads the digest that a container runs under a bare tag, if its status can be believed.
-// The repository is another if the node knows the same image by two names.
-func Running(tag imageref.Ref, status *corev1.ContainerStatus, podGeneration int64) (running digest.Digest, repository string) {
-	// Without a repository, an ID is no digest that a registry knows.
-	repository, text, _ := strings.Cut(strings.TrimPrefix(status.ImageID, "docker-pullable://"), "@")
-	if running = digest.Digest(text); tag.Digest != "" || running.Validate() != nil {
-		return "", ""
+// Describes reports whether a container's status can be shown to be about the image that its pod names
+// now. After an update of the pod it is about the earlier image, for as long as that takes to stop.
+func Describes(status *corev1.ContainerStatus, ref imageref.Ref, podGeneration int64) bool {
+	if podGeneration == 1 || status.Image == ref.String() {
+		return true
 	}
-	// After an update of the pod, the status speaks of the earlier image for a while. A bare ID stands
-	// in it when the tag has since moved on that node.
-	if podGeneration != 1 && status.Image != tag.String() && digest.Digest(status.Image).Validate() != nil {
-		if reported, _ := imageref.Parse(status.Image); reported != tag {
-			return "", ""
+	if _, pulled := imageID(status); ref.Digest != "" && pulled == ref.Digest {
+		return true
+	}
+	reported, err := imageref.Parse(status.Image)
+	return err == nil && reported == ref
+}
+
+// Run is what a node reports for a container with a bare tag. An imageID identifies content on the node,
+// and not the name that it was pulled by: containerd gives the first of all names that share a config.
+type Run struct {
+	Digest digest.Digest
+	// ReportedAs is set if the node names another repository or another tag.
+	ReportedAs string
+	// Foreign is true for a digest of another repository, which the tag's registry may never have had.
+	Foreign bool
+}
+
+// RunOf reads a status, which is current if it is known to be about the tag. One that may not be gives a
+// digest only if the node has no tag for it any more. That digest did run, but maybe not under this tag.
+func RunOf(status *corev1.ContainerStatus, tag imageref.Ref, current bool) Run {
+	repository, pulled := imageID(status)
+	if tag.Digest != "" || pulled == "" {
+		return Run{}
+	}
+	if repository != tag.Repository() { // spares the parser in the usual case
+		from, err := imageref.Parse(repository)
+		switch {
+		case err != nil:
+			return Run{}
+		case from.Repository() == tag.Repository():
+		case current:
+			return Run{Digest: pulled, ReportedAs: from.At(pulled).String(), Foreign: true}
+		default:
+			return Run{}
 		}
 	}
-	return running, repository
+	untagged := digest.Digest(status.Image).Validate() == nil
+	switch {
+	case !current && untagged:
+		return Run{Digest: pulled, ReportedAs: tag.At(pulled).String()}
+	case !current:
+		return Run{}
+	case untagged || status.Image == tag.String():
+		return Run{Digest: pulled}
+	}
+	if named, err := imageref.Parse(status.Image); err == nil && named.Repository() == tag.Repository() && named.Digest == "" && named != tag {
+		return Run{Digest: pulled, ReportedAs: named.String()}
+	}
+	return Run{Digest: pulled}
+}
+
+// imageID is empty for an ID without a repository, which is no digest that a registry knows.
+func imageID(status *corev1.ContainerStatus) (repository string, pulled digest.Digest) {
+	repository, text, _ := strings.Cut(strings.TrimPrefix(status.ImageID, "docker-pullable://"), "@")
+	if digest.Digest(text).Validate() != nil {
+		return "", ""
+	}
+	return repository, digest.Digest(text)
 }

@@ -11,22 +11,26 @@ import (
 	"github.com/imagevault/imagevault/internal/workload"
 )
 
-func TestRunningDigestIsBelievedUnlessItMayBeAnEarlierImages(t *testing.T) {
+func TestWhatAStatusSaysOfATag(t *testing.T) {
 	tag, d := imageref.Ref{Host: "docker.io", Path: "library/app", Tag: "2"}, digest.FromString("manifest")
-	id := "docker.io/library/app@" + d.String()
+	id, config := "docker.io/library/app@"+d.String(), digest.FromString("config").String()
 	for name, c := range map[string]struct {
 		image, imageID string
 		generation     int64
-		want           digest.Digest
+		current        bool
+		want           workload.Run
 	}{
-		"the usual":             {"docker.io/library/app:2", id, 0, d},
-		"under cri-dockerd":     {"app:2", "docker-pullable://app@" + d.String(), 2, d},
-		"the tag moved on":      {digest.FromString("config").String(), id, 2, d},
-		"known by another name": {"app:latest", id, 1, d},
-		"just after an update":  {"app:1", id, 2, ""},
-		"side-loaded":           {"app:2", d.String(), 1, ""},
+		"the usual":                   {"docker.io/library/app:2", id, 0, true, workload.Run{Digest: d}},
+		"under cri-dockerd":           {"app:2", "docker-pullable://app@" + d.String(), 2, true, workload.Run{Digest: d}},
+		"the tag moved on":            {config, id, 1, true, workload.Run{Digest: d}},
+		"untagged, after an update":   {config, id, 2, false, workload.Run{Digest: d, ReportedAs: id}},
+		"known by another tag":        {"app:latest", id, 1, true, workload.Run{Digest: d, ReportedAs: "docker.io/library/app:latest"}},
+		"known in another repository": {"app:2", "a.test/app@" + d.String(), 1, true, workload.Run{Digest: d, ReportedAs: "a.test/app@" + d.String(), Foreign: true}},
+		"just after an update":        {"app:1", id, 2, false, workload.Run{}},
+		"side-loaded":                 {"app:2", d.String(), 1, true, workload.Run{}},
 	} {
-		running, _ := workload.Running(tag, &corev1.ContainerStatus{Image: c.image, ImageID: c.imageID}, c.generation)
-		assert.Equal(t, c.want, running, name)
+		status := &corev1.ContainerStatus{Image: c.image, ImageID: c.imageID}
+		assert.Equal(t, c.current, workload.Describes(status, tag, c.generation), name)
+		assert.Equal(t, c.want, workload.RunOf(status, tag, c.current), name)
 	}
 }

@@ -220,6 +220,11 @@ spec:
               exportedAt:
                 format: date-time
                 type: string
+              exportedUID:
+                description: |-
+                  ExportedUID is the UID that this object had at its export. If it has another now, the status was
+                  restored from a backup, and is not believed until a Job has checked the store.
+                type: string
               handledRequest:
                 description: HandledRequest is the last value of imagevault.dev/requested-at
                   that was acted on.
@@ -279,11 +284,23 @@ spec:
                 description: Public says that anyone could pull the image when it
                   was exported.
                 type: boolean
+              ranAs:
+                description: |-
+                  RanAs has up to two references under which this digest has run. It is set only on the
+                  ClusterImage of a digest that ran under a tag.
+                items:
+                  type: string
+                type: array
               running:
                 description: Running is what the newest pod with a tag runs, once
                   that has differed from what the store has.
                 properties:
                   digest:
+                    type: string
+                  reportedAs:
+                    description: |-
+                      ReportedAs is set if the node knows the image by another tag or repository. The digest may then
+                      belong to that name, so it moves the tag only if the registry confirms it.
                     type: string
                   since:
                     description: Since is when that pod was created.

@@ -1,0 +1,160 @@
+package imagestate
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/work"
+)
+
+// maxRefreshAttempts spans some hours. Each attempt uses the pull quota for an image that is safe already.
+const maxRefreshAttempts = 12
+
+// accessFailures are about reaching a registry, and say nothing about the digest that was asked for.
+var accessFailures = []string{"Unreachable", "Untrusted", "Unauthorized", "RateLimited"}
+
+// Claimed gives the image to an export Job. The fingerprint is that of the Job's Secrets and settings.
+func Claimed(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, job, fingerprint string, now time.Time) {
+	doubtResult(image, store, now)
+	beginMove(image, now)
+	status := &image.Status
+	status.Job = job
+	status.TriedWith = fingerprint
+	status.ChosenPlatforms = store.Spec.Platforms
+	status.HandledRequest = image.Annotations[v1alpha1.AnnotationRequestedAt]
+	if HasResult(image) {
+		status.NextAttemptAt = at(now) // still owed if this Job does not answer
+	}
+	JobSeen(image, nil, now)
+}
+
+// JobSeen shows why the image's Job cannot start or, with no fault, that it is at work. An image
+// that has a result keeps it.
+func JobSeen(image *v1alpha1.ClusterImage, fault *work.Fault, now time.Time) {
+	if fault == nil {
+		fault = &work.Fault{Reason: ReasonExporting, Message: fmt.Sprintf("Job %s is exporting the image.", image.Status.Job)}
+	}
+	// A cause is often worded anew at each look, which is not worth a write.
+	if !HasResult(image) && (image.Status.Phase != v1alpha1.PhaseExporting || kube.Ready(image.Status.Conditions).Reason != fault.Reason) {
+		setPhase(image, v1alpha1.PhaseExporting, fault.Reason, fault.Message, now)
+	}
+}
+
+// Unanswered puts an image back in the queue, without using up an attempt.
+func Unanswered(image *v1alpha1.ClusterImage, now time.Time) {
+	image.Status.Job = ""
+	setPending(image, now)
+}
+
+// SharedJobDied is Unanswered for one of several images, any of which may be to blame. It gets a Job of its own next.
+func SharedJobDied(image *v1alpha1.ClusterImage, now time.Time) {
+	image.Status.Isolated = true
+	Unanswered(image, now)
+}
+
+// Answered takes in what an export Job said about the image in a store.
+func Answered(image *v1alpha1.ClusterImage, answer work.Answer, storeID string, now time.Time) {
+	if answer.Digest == "" && answer.Fault != nil {
+		if answer.Absent && image.Status.Phase == v1alpha1.PhaseExported {
+			Damaged(image, "an export found parts of it missing", now)
+		}
+		Failed(image, *answer.Fault, storeID, now)
+		return
+	}
+	sourceSeenByExport(image, answer, now)
+	status := &image.Status
+	if status.Digest != answer.Digest || status.Size != answer.Size {
+		status.VerifiedAt = nil
+	}
+	// A Job answers "not public" whenever it is in doubt.
+	status.Public = answer.Public || status.Public && status.Digest == answer.Digest
+	status.Digest = answer.Digest
+	status.Size = answer.Size
+	status.Platforms = answer.Platforms
+	status.StoreID = storeID
+	status.ExportedUID = image.UID
+	status.ExportedAt = at(now)
+	if now.Before(image.CreationTimestamp.Time) { // a slow clock must not make the status look restored
+		status.ExportedAt = at(image.CreationTimestamp.Time)
+	}
+	status.Job = ""
+	status.Damage = ""
+	status.Isolated = false
+	status.AwaitedAt = nil
+	if answer.Fault != nil {
+		refreshFailed(image, *answer.Fault, now)
+		return
+	}
+	status.Attempts = 0
+	status.NextAttemptAt = nil
+	status.Move = ""
+	setPhase(image, v1alpha1.PhaseExported, ReasonExported, fmt.Sprintf("The store holds the image as %s.", answer.Digest), now)
+}
+
+// Failed counts a failed attempt. An image that this store already holds stays Exported.
+func Failed(image *v1alpha1.ClusterImage, fault work.Fault, storeID string, now time.Time) {
+	status := &image.Status
+	status.Job = ""
+	if status.Phase == v1alpha1.PhaseExported && status.StoreID == storeID && !Restored(image) {
+		refreshFailed(image, fault, now)
+		return
+	}
+	noAccess := slices.Contains(accessFailures, fault.Reason)
+	if status.Damage != "" {
+		fault = repairFailed(image, fault)
+	}
+	if status.Move == v1alpha1.MoveRunning && !noAccess {
+		status.Move = "" // the digest has a ClusterImage of its own, and must not keep the tag from being saved
+	}
+	status.StoreID = storeID
+	countAttempt(image, fault.Final, now)
+	hurryIfAwaited(image, now)
+	setPhase(image, v1alpha1.PhaseFailed, fault.Reason, kube.Sentence(fault.Message), now)
+}
+
+// refreshFailed counts a failure to add to an image that the store holds.
+func refreshFailed(image *v1alpha1.ClusterImage, fault work.Fault, now time.Time) {
+	status := &image.Status
+	givenUp := fault.Final || fault.Reason == work.NotFound || status.Attempts+1 >= maxRefreshAttempts
+	countAttempt(image, givenUp, now)
+	if givenUp || fault.Reason == work.AttachmentFailed {
+		status.Move = ""
+	}
+	if fault.Reason == work.AttachmentFailed {
+		setPhase(image, v1alpha1.PhaseExported, fault.Reason, kube.Sentence(fault.Message), now)
+		return
+	}
+	setPhase(image, v1alpha1.PhaseExported, ReasonRefreshFailed,
+		fmt.Sprintf("The store holds the image as %s, but exporting it again failed: %s", status.Digest, kube.Sentence(fault.Message)), now)
+}
+
+// repairFailed words the failure of an export that was to repair the image.
+func repairFailed(image *v1alpha1.ClusterImage, cause work.Fault) work.Fault {
+	status := &image.Status
+	if cause.Reason == work.NotFound && status.Move != "" {
+		status.Move = "" // it is the tag that is gone, and the next attempt asks for the digest
+	} else if cause.Reason == work.NotFound {
+		return work.Fault{Reason: ReasonOnlyCopyDamaged, Message: fmt.Sprintf(
+			"THE ONLY COPY IS DAMAGED: %s. Its registry no longer has %s. Push it there again, from a node or another store: %s",
+			status.Damage, status.Digest, cause.Message)}
+	}
+	return work.Fault{Reason: ReasonRepairFailed, Final: cause.Final, Message: fmt.Sprintf(
+		"The stored copy is damaged, and may be the only one: %s. Repairing it failed: %s", status.Damage, cause.Message)}
+}
+
+func countAttempt(image *v1alpha1.ClusterImage, last bool, now time.Time) {
+	status := &image.Status
+	status.Attempts++
+	status.NextAttemptAt = nil
+	if !last {
+		status.NextAttemptAt = at(now.Add(RetryDelay(status.Attempts)))
+	}
+}
+
+// RetryDelay doubles from ten seconds to an hour.
+func RetryDelay(attempts int32) time.Duration {
+	return min(10*time.Second<<min(max(attempts-1, 0), 10), time.Hour)
+}

@@ -1,0 +1,57 @@
+package webhook
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	clientfeatures "k8s.io/client-go/features"
+	featurestesting "k8s.io/client-go/features/testing"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	ctrl "sigs.k8s.io/controller-runtime"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/imagevault/imagevault/internal/kubetest"
+)
+
+// expireOnce answers the first request for a further page as an API server does once etcd has been compacted.
+type expireOnce struct {
+	http.RoundTripper
+	expired *atomic.Bool
+}
+
+func (e expireOnce) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.URL.Query().Get("continue") == "" || e.expired.Swap(true) {
+		return e.RoundTripper.RoundTrip(r)
+	}
+	answer := httptest.NewRecorder()
+	answer.Header().Set("Content-Type", "application/json")
+	answer.WriteHeader(http.StatusGone)
+	fmt.Fprint(answer, `{"kind":"Status","apiVersion":"v1","status":"Failure","reason":"Expired","code":410}`)
+	return answer.Result(), nil
+}
+
+func TestPodWatchMissesNoPodWhenItsListExpires(t *testing.T) {
+	const pods = 510
+	featurestesting.SetFeatureDuringTest(t, clientfeatures.WatchListClient, false)
+	f := &fixture{Server: kubetest.Start(t), t: t}
+	f.namespace = f.Namespace(t, nil)
+	for range pods {
+		f.Add(t, f.pod("registry.test/app:1"))
+	}
+	config, expired := rest.CopyConfig(f.Config), &atomic.Bool{}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return expireOnce{next, expired} })
+	mgr, err := ctrl.NewManager(config, ctrl.Options{Metrics: metricsserver.Options{BindAddress: "0"}})
+	require.NoError(t, err)
+	watch, err := newPodWatch(mgr, newParser(Options{}))
+	require.NoError(t, err)
+	go watch.RunWithContext(t.Context())
+
+	require.True(t, cache.WaitForCacheSync(t.Context().Done(), watch.HasSynced))
+	require.True(t, expired.Load())
+	require.Len(t, watch.GetStore().ListKeys(), pods)
+}
