@@ -48,8 +48,7 @@ func newSurvey(m *memory, manager *ManagerState) *survey {
 	return &survey{m, manager, standings{}, map[string]standings{}, map[lack]sets.Set[string]{}, map[RescuedWorkload]int{}}
 }
 
-func (s *survey) addPod(source *corev1.Pod) {
-	p := s.summarise(source)
+func (s *survey) addPod(source *corev1.Pod, p *pod) {
 	if !p.endedAt.IsZero() {
 		return
 	}

@@ -20,15 +20,19 @@ import (
 	"github.com/imagevault/imagevault/internal/policy"
 )
 
-// ReadCoverage judges the pods of a namespace, or of all, by the manager's rules. It needs no manager.
+// ReadCoverage judges the pods and workloads of a namespace, or of all, by the manager's rules. It needs no manager.
 func ReadCoverage(ctx context.Context, c client.Reader, namespace string) (*Coverage, error) {
 	var configuration admissionv1.ValidatingWebhookConfiguration
 	if err := c.Get(ctx, client.ObjectKey{Name: kube.Name}, &configuration); client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
-	options, manager, err := findManager(ctx, c, &configuration)
+	options, deployment, err := findManager(ctx, c, &configuration)
 	if err != nil {
 		return nil, err
+	}
+	var manager *ManagerState
+	if deployment != nil {
+		manager = &ManagerState{deployment.Namespace, deployment.Status.ReadyReplicas}
 	}
 	m, err := readMemory(ctx, c, options)
 	if meta.IsNoMatchError(err) {
@@ -40,17 +44,30 @@ func ReadCoverage(ctx context.Context, c client.Reader, namespace string) (*Cove
 		return nil, fmt.Errorf("there is no namespace %q", namespace)
 	}
 	s := newSurvey(m, manager)
-	if err := eachListed[corev1.PodList](ctx, c, s.addPod, client.InNamespace(namespace)); err != nil {
+	finder := newHeldBackFinder(m, deployment, &configuration)
+	addPod := func(source *corev1.Pod) {
+		summary := m.summarise(source)
+		s.addPod(source, summary)
+		finder.addPod(source, summary)
+	}
+	if err := eachListed[corev1.PodList](ctx, c, addPod, client.InNamespace(namespace)); err != nil {
 		return nil, err
 	}
+	if err := finder.controllers.list(ctx, c, namespace); err != nil {
+		return nil, err
+	}
+	heldBack := finder.find(s.addSlot) // first, because it adds to the totals
 	coverage := s.coverage()
+	coverage.HeldBack = heldBack
+	coverage.RecentlyDenied = finder.recentlyDenied(namespace)
+	coverage.Forbidden = finder.controllers.forbidden
 	coverage.Bypasses = openBypasses(&configuration, namespace)
 	return coverage, nil
 }
 
 // findManager reads the options that bear on coverage from the manager's Deployment.
 // The webhooks, which no tenant can write, say which namespace that is in.
-func findManager(ctx context.Context, c client.Reader, configuration *admissionv1.ValidatingWebhookConfiguration) (options Options, _ *ManagerState, _ error) {
+func findManager(ctx context.Context, c client.Reader, configuration *admissionv1.ValidatingWebhookConfiguration) (options Options, _ *appsv1.Deployment, _ error) {
 	if entries := configuration.Webhooks; len(entries) > 0 && entries[0].ClientConfig.Service != nil {
 		options.Namespace = entries[0].ClientConfig.Service.Namespace
 	}
@@ -61,16 +78,21 @@ func findManager(ctx context.Context, c client.Reader, configuration *admissionv
 	}
 	deployment := found.Items[0]
 	options.Namespace = deployment.Namespace
+	options.PatchPods = true // the flag's default
 	for _, container := range deployment.Spec.Template.Spec.Containers {
 		for _, arg := range container.Args {
 			if address, ok := strings.CutPrefix(arg, "--rescue-address="); ok {
 				options.RescueAddress = address
 			} else if limit, ok := strings.CutPrefix(arg, "--max-pending-images="); ok {
 				options.MaxPendingImages, _ = strconv.Atoi(limit) // no manager starts with anything but a number
+			} else if names, ok := strings.CutPrefix(arg, "--exempt-namespaces="); ok {
+				options.ExemptNamespaces = append(options.ExemptNamespaces, strings.Split(names, ",")...)
+			} else if allowed, ok := strings.CutPrefix(arg, "--patch-pods="); ok {
+				options.PatchPods, _ = strconv.ParseBool(allowed) // no manager starts with anything but a boolean
 			}
 		}
 	}
-	return options, &ManagerState{deployment.Namespace, deployment.Status.ReadyReplicas}, nil
+	return options, &deployment, nil
 }
 
 // newListedMemory has no pods, and informers that never run: they only hold what is put in them.

@@ -1,5 +1,7 @@
 package webhook
 
+import "time"
+
 // Coverage says whether everything that runs is backed up. It is what `imagevault status` prints.
 type Coverage struct {
 	// Manager is the manager's Deployment, or nil if there is none.
@@ -14,6 +16,53 @@ type Coverage struct {
 	Rescued    []RescuedWorkload `json:"rescued"`
 	Bypasses   []OpenBypass      `json:"bypasses"`
 	Exported   []RepositorySize  `json:"exported"`
+
+	HeldBack []HeldBackWorkload `json:"heldBack"`
+	// RecentlyDenied are the awaited images that no workload in HeldBack explains.
+	RecentlyDenied []DeniedImage `json:"recentlyDenied"`
+	// Forbidden names the resources that the user may not list, so that HeldBack may lack workloads.
+	Forbidden []string `json:"forbidden"`
+}
+
+// HoldsBack reports whether imagevault is holding back a workload. Recently denied images count only
+// if a missing right may hide the workloads that want them.
+func (c *Coverage) HoldsBack() bool {
+	return len(c.HeldBack) > 0 || len(c.Forbidden) > 0 && len(c.RecentlyDenied) > 0
+}
+
+// The reasons of a HeldBackWorkload.
+const (
+	// HeldBackGated means that its pods have imagevault's scheduling gate.
+	HeldBackGated = "Gated"
+	// HeldBackDenied means that a policy denies the pods that its controller wants.
+	HeldBackDenied = "Denied"
+	// HeldBackWebhookFailed means that the API server refuses its pods because it cannot call the webhook.
+	HeldBackWebhookFailed = "WebhookFailed"
+)
+
+// HeldBackWorkload has pods that imagevault keeps from being created or scheduled.
+type HeldBackWorkload struct {
+	Namespace string `json:"namespace"`
+	// Workload is Kind/name.
+	Workload string `json:"workload"`
+	Reason   string `json:"reason"`
+	// Pods is how many pods are gated or missing.
+	Pods int `json:"pods"`
+	// Images are those that the pods wait for. Each has a Gap.
+	Images []string `json:"images"`
+	// Message is set where the images alone do not explain it.
+	Message string `json:"message,omitempty"`
+}
+
+// DeniedImage is an image that is not exported, and for which a pod was recently held back.
+type DeniedImage struct {
+	Image        string    `json:"image"`
+	Store        string    `json:"store"`
+	ClusterImage string    `json:"clusterImage"`
+	DeniedAt     time.Time `json:"deniedAt"`
+	// Reason and Message are those of the ClusterImage's Ready condition.
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
 }
 
 // ManagerState is where the manager is, and whether it runs.

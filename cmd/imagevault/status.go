@@ -37,9 +37,10 @@ func newStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status [-n NAMESPACE] [-o json]",
 		Short: "Say whether everything that a cluster runs is backed up",
-		Long: `Show coverage by namespace, each image that is not backed up with the cause and the cure, last copies,
-rescued workloads, open bypasses and bytes by repository. This works while the manager is down.
-The exit status is 0 if coverage is complete, 2 if it is not, and 1 after an error.`,
+		Long: `Show coverage by namespace, the workloads that imagevault is holding back, each image that is not backed up
+with the cause and the cure, recently denied images, last copies, rescued workloads, open bypasses and bytes by
+repository. This works while the manager is down.
+The exit status is 0 if coverage is complete, 2 if it is not or a workload is held back, and 1 after an error.`,
 		Example: `  imagevault status
   imagevault status --context production -n shop -o json
   imagevault status --store s3://images/prod   # with the bytes stored and saved`,
@@ -47,7 +48,7 @@ The exit status is 0 if coverage is complete, 2 if it is not, and 1 after an err
 		RunE: flags.run,
 	}
 	flags.cluster.addTo(cmd)
-	cmd.Flags().StringVarP(&flags.namespace, "namespace", "n", "", "look at this namespace's pods only (default all)")
+	cmd.Flags().StringVarP(&flags.namespace, "namespace", "n", "", "look at this namespace's pods and workloads only (default all)")
 	cmd.Flags().StringVarP(&flags.output, "output", "o", "table", "table or json")
 	cmd.Flags().BoolVar(&flags.selectedOnly, "selected-only", false, "do not fail for images that no policy selects")
 	cmd.Flags().StringVar(&flags.store.location, "store", "", "read the bytes stored and saved from this directory or s3://bucket/prefix")
@@ -71,7 +72,8 @@ func (f *statusFlags) run(cmd *cobra.Command, _ []string) error {
 		return fmt.Errorf("read the cluster: %w", err)
 	}
 	total := coverage.Total
-	report := statusReport{Coverage: coverage, Complete: total.Missing == 0 && (total.NotSelected == 0 || f.selectedOnly)}
+	backedUp := total.Missing == 0 && (total.NotSelected == 0 || f.selectedOnly)
+	report := statusReport{Coverage: coverage, Complete: backedUp && !coverage.HoldsBack()}
 	// A store that cannot be read must not cost the rest of the report.
 	var storeErr error
 	if report.Store, storeErr = f.readStore(cmd.Context()); f.output == "json" {

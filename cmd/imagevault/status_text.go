@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/imagevault/imagevault/webhook"
 )
 
@@ -21,7 +23,12 @@ func writeStatus(out io.Writer, report statusReport) error {
 	statusSection(page, "", "NAMESPACE\tIMAGES\tBACKED UP\tMISSING\tNOT SELECTED", report.Namespaces, func(n webhook.NamespaceTally) {
 		page.line(n.Namespace, n.Images, n.BackedUp, n.Missing, n.NotSelected)
 	})
+	page.heldBack(report.HeldBack)
 	statusSection(page, "Not backed up", "", report.Gaps, page.gap)
+	statusSection(page, "Recently denied: a pod was held back for these, but no workload was found that waits for them",
+		"IMAGE\tSTORE\tREASON\tDENIED AT\tCLUSTERIMAGE", report.RecentlyDenied, func(d webhook.DeniedImage) {
+			page.line(d.Image, d.Store, d.Reason, d.DeniedAt.Format(time.RFC3339), d.ClusterImage)
+		})
 	statusSection(page, "Last copies: their registries no longer offer these", "IMAGE\tSTORE\tREASON", report.LastCopies, func(c webhook.LastCopy) {
 		page.line(c.Image, c.Store, c.Reason)
 	})
@@ -59,11 +66,34 @@ func (p statusPage) line(cells ...any) {
 
 func (p statusPage) summary(c *webhook.Coverage) {
 	fmt.Fprintf(p, "Images in use that are backed up: %d of %d.\n", c.Total.BackedUp, c.Total.Images)
+	workloads := sets.New[string]() // a workload has a row for each reason
+	for _, held := range c.HeldBack {
+		workloads.Insert(held.Namespace + "/" + held.Workload)
+	}
+	if len(workloads) > 0 {
+		fmt.Fprintf(p, "Workloads that imagevault is holding back: %d.\n", len(workloads))
+	}
+	if len(c.Forbidden) > 0 {
+		fmt.Fprintf(p, "You may not list %s, so workloads may be held back that are not shown. Any recently denied image makes coverage incomplete.\n",
+			strings.Join(c.Forbidden, ", "))
+	}
 	if !c.Manager.Up() {
 		p.line("No manager is running, so nothing is recorded, exported or rescued.")
 	}
 	for _, store := range c.UnreadyStores {
 		p.line(fmt.Sprintf("ImageStore %s is not ready, so its backups may be out of reach. %s: %s", store.Store, store.Reason, store.Message))
+	}
+}
+
+// heldBack puts the messages below the table, because they are too long for a column.
+func (p statusPage) heldBack(workloads []webhook.HeldBackWorkload) {
+	statusSection(p, "Held back", "NAMESPACE\tWORKLOAD\tPODS\tREASON\tWAITS FOR", workloads, func(held webhook.HeldBackWorkload) {
+		p.line(held.Namespace, held.Workload, held.Pods, held.Reason, cmp.Or(strings.Join(held.Images, ", "), "-"))
+	})
+	for _, held := range workloads {
+		if held.Message != "" {
+			p.line(fmt.Sprintf("%s in %s: %s", held.Workload, held.Namespace, held.Message))
+		}
 	}
 }
 
