@@ -19,8 +19,11 @@ import (
 	"github.com/imagevault/imagevault/test/cluster"
 )
 
-// enforceEntry is the name under which the API server knows the chart's policy.
-const enforceEntry = "default.validate.imagevault.dev"
+// The names under which the API server knows the entries of the chart's policy.
+const (
+	enforceEntry = "default.validate.imagevault.dev"
+	recordEntry  = "default.record.imagevault.dev"
+)
 
 // BenchmarkAdmission times the creation of pods in two namespaces: one is under Enforce, and the
 // other calls a webhook that does nothing.
@@ -41,8 +44,9 @@ func BenchmarkAdmission(b *testing.B) {
 	oursTook, peerTook := interleave(rounds, ours, peer)
 
 	before[enforceEntry] += rounds
+	before[recordEntry] += rounds
 	before[idleEntry] += rounds
-	require.Equal(b, before, webhookCalls(b), "each pod must call its own webhook once, and no other")
+	require.Equal(b, before, webhookCalls(b), "each pod must call each entry of its own webhook once, and no other")
 	pods.images.requireUntouched(b, c)
 	at := func(name string, percent, atMost float64) figure {
 		return figure{
