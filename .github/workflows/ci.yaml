@@ -23,6 +23,7 @@ jobs:
       options: --privileged
       volumes: [/var/tmp]
     steps:
+      # The compatibility tests build the last release from history.
       - uses: actions/checkout@v4
         with: {fetch-depth: 0, persist-credentials: false}
       - uses: mamba-org/setup-micromamba@v2
