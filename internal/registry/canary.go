@@ -64,7 +64,7 @@ func (c canary) add(mediaType string, data []byte) ocispec.Descriptor {
 
 // serveCanary opens the store afresh, so that a pull proves the whole way to it.
 func (g *Registry) serveCanary(w http.ResponseWriter, r *http.Request, asked route) error {
-	if _, err := store.Open(r.Context(), g.config.Backend); err != nil {
+	if _, err := store.OpenForReading(r.Context(), g.config.Backend); err != nil {
 		return err
 	}
 	d := digest.Digest(asked.target)

@@ -145,7 +145,7 @@ func (g *Registry) store(ctx context.Context) (*store.Store, error) {
 	if s := g.opened.Load(); s != nil {
 		return s, nil
 	}
-	s, err := store.Open(ctx, g.config.Backend)
+	s, err := store.OpenForReading(ctx, g.config.Backend)
 	if err == nil {
 		g.opened.Store(s)
 	}

@@ -14,6 +14,9 @@ func prune(ctx context.Context, order work.Order, backend store.Backend, logger 
 		if garbage != nil {
 			report.FreedBytes = garbage.Bytes
 			logger.Printf("freed %d bytes (blobs: %d, abandoned uploads: %d)", garbage.Bytes, garbage.Blobs, len(garbage.Uploads))
+			for _, image := range garbage.Lost {
+				logger.Printf("deleted %s, which had no hold and no record of a release", image)
+			}
 		}
 		return err
 	})

@@ -2,6 +2,7 @@ package runner_test
 
 import (
 	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -42,10 +43,32 @@ func TestReleaseAndPrune(t *testing.T) {
 	assert.Positive(t, answer(t, prune).FreedBytes)
 	assert.Equal(t, work.Report{StoreID: export.StoreID}, answer(t, prune))
 
-	require.NoError(t, os.MkdirAll(dir+"/imagevault/holds", 0o700))
-	require.NoError(t, os.WriteFile(dir+"/imagevault/holds/damaged.json", nil, 0o600))
+	answer(t, export)
+	holds, err := filepath.Glob(dir + "/imagevault/holds/*/*/*/prod.json")
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(holds[0], nil, 0o600))
 	report := answer(t, prune)
 	assert.Nil(t, report.Fault)
 	require.NotNil(t, report.Failure)
-	assert.Contains(t, report.Failure.Message, "damaged.json")
+	assert.Contains(t, report.Failure.Message, "/moving:v1 "+current)
+}
+
+func TestPruneJobKeepsAStoreThatHasLostItsHolds(t *testing.T) {
+	dir := t.TempDir()
+	lab.PushImage(t, upstream(t).Host+"/unheld:v1")
+	export := exportOrder(t, work.Store{Directory: dir}, nothing, "/unheld:v1")
+	answer(t, export)
+	require.NoError(t, os.RemoveAll(dir+"/imagevault/holds"))
+
+	prune := work.Order{Task: work.Prune, Store: export.Store, StoreID: export.StoreID}
+	report := answer(t, prune)
+	assert.DirExists(t, dir+"/docker")
+	assert.Nil(t, report.Fault)
+	require.NotNil(t, report.Failure)
+	assert.Equal(t, "HoldsLost", report.Failure.Reason)
+
+	require.NoError(t, os.Remove(dir+"/imagevault/store.json"))
+	report = answer(t, prune)
+	require.NotNil(t, report.Fault)
+	assert.EqualValues(t, work.StoreChanged, report.Fault.Reason)
 }

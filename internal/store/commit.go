@@ -35,15 +35,18 @@ func (s *Store) commit(ctx context.Context, ref imageref.Ref, image Image, holde
 	if err != nil {
 		return Hold{}, err
 	}
-	if err := s.putContents(ctx, ref, contents); err != nil {
-		return Hold{}, err
-	}
-	hold.Time = time.Now().UTC()
-	data, err := encode(hold)
+	err = commitHold(ctx, s, hold, contents, func() error {
+		hold.Time = time.Now().UTC()
+		data, err := encode(hold)
+		if err != nil {
+			return err
+		}
+		return s.put(ctx, holdKey(hold), data)
+	})
 	if err != nil {
 		return Hold{}, err
 	}
-	return hold, s.put(ctx, holdKey(hold), data)
+	return hold, nil
 }
 
 // prepare makes the hold describe the image, and returns what it is to keep.

@@ -110,14 +110,11 @@ func (a *Arrival) commit(ctx context.Context, setTag bool) error {
 	if err := s.spareNewerTags(ctx, hold, contents.Tags); err != nil {
 		return err
 	}
-	if err := s.putContents(ctx, ref, contents); err != nil {
-		return err
-	}
 	data, err := encode(hold)
 	if err != nil {
 		return err
 	}
-	return s.ensure(ctx, entry{holdKey(hold), data})
+	return commitHold(ctx, s, hold, contents, func() error { return s.ensure(ctx, entry{holdKey(hold), data}) })
 }
 
 // spareNewerTags drops the tags of attachments that a newer hold of the repository has set.

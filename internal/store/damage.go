@@ -52,7 +52,9 @@ func listOpenMarks(ctx context.Context, backend Backend) (map[string][]string, e
 		if err != nil {
 			return nil, err
 		}
-		keys[key] = true
+		if _, known := parseKey(key); known {
+			keys[key] = true
+		}
 	}
 	open := map[string][]string{}
 	for key := range keys {

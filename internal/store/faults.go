@@ -24,6 +24,8 @@ const (
 	ForeignRegistry   fault.Reason = "ForeignRegistry"
 	NewerFormat       fault.Reason = "NewerFormat"
 	Damaged           fault.Reason = "StoreDamaged"
+	IdentityLost      fault.Reason = "StoreRecordLost"
+	HoldsLost         fault.Reason = "HoldsLost"
 	LeaseLapsed       fault.Reason = "LeaseLapsed"
 	Busy              fault.Reason = "StoreBusy"
 	UnexpectedFailure fault.Reason = "StoreFailed"

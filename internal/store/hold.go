@@ -45,12 +45,14 @@ func (s *Store) Held(ctx context.Context, ref imageref.Ref, d digest.Digest, hol
 // Holds lists every hold, by reference and then newest first. If some are damaged, it returns
 // the others together with an error of the reason Damaged.
 func (s *Store) Holds(ctx context.Context) ([]Hold, error) {
-	return s.holdsWhere(ctx, holdsPrefix, anyKey)
+	holds, err := s.holdsWhere(ctx, holdsPrefix, anyKey)
+	return holds, nameDamagedHolds(ctx, s.backend, repositoriesPrefix, err)
 }
 
 // HoldsBeside is Holds for the reference's repository alone.
 func (s *Store) HoldsBeside(ctx context.Context, ref imageref.Ref) ([]Hold, error) {
-	return s.holdsWhere(ctx, repositoryHoldsPrefix(ref), anyKey)
+	holds, err := s.holdsWhere(ctx, repositoryHoldsPrefix(ref), anyKey)
+	return holds, nameDamagedHolds(ctx, s.backend, repositoriesPrefix+Repository(ref)+"/_manifests/", err)
 }
 
 // HoldsOn lists the readable holds on a reference. The first has the digest that the reference means:
@@ -81,7 +83,10 @@ func (s *Store) holdsOfDigest(ctx context.Context, ref imageref.Ref, d digest.Di
 }
 
 func (s *Store) holdsWhere(ctx context.Context, prefix string, wanted func(key string) bool) ([]Hold, error) {
-	keys, err := s.keysWhere(ctx, prefix, wanted)
+	keys, err := s.keysWhere(ctx, prefix, func(key string) bool {
+		_, _, isHold := parseHoldKey(key)
+		return isHold && wanted(key)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +106,7 @@ func (s *Store) readHold(ctx context.Context, key string) (Hold, error) {
 	}
 	hold, valid := parseHold(data)
 	if !valid || holdKey(hold) != key {
-		return Hold{}, failure(Damaged, "%s/%s is not a valid hold: export its image by the digest in that key, and only then delete it", s.backend, key)
+		return Hold{}, failure(Damaged, "%w", &damagedHold{key: key, location: s.backend.String()})
 	}
 	return hold, nil
 }
@@ -111,14 +116,4 @@ func parseHold(data []byte) (hold Hold, valid bool) {
 	err := json.Unmarshal(data, &hold)
 	return hold, err == nil && hold.Digest.Validate() == nil && hold.Reference.Path != "" &&
 		!slices.ContainsFunc(hold.Attachments, func(a manifest.Attachment) bool { return !a.Valid() })
-}
-
-// Release gives up holds, whether or not they still exist. It frees nothing: Prune does.
-func (s *Store) Release(ctx context.Context, holds ...Hold) error {
-	return inParallel(ctx, len(holds), func(ctx context.Context, i int) error { return s.backend.Delete(ctx, holdKey(holds[i])) })
-}
-
-// ReleaseHolder gives up all of one holder's holds, even those that cannot be read.
-func (s *Store) ReleaseHolder(ctx context.Context, holder string) error {
-	return s.deleteWhere(ctx, holdsPrefix, func(key string) bool { return path.Base(key) == escapeHolder(holder)+".json" })
 }

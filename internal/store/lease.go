@@ -138,7 +138,7 @@ func (s *Store) leased(ctx context.Context, prefix, own string, now time.Time) (
 		if err != nil {
 			return false, err
 		}
-		if object.Key != own && inForce(object, now) {
+		if object.Key != own && leaseShape.MatchString(object.Key) && inForce(object, now) {
 			return true, nil
 		}
 	}

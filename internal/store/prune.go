@@ -12,8 +12,18 @@ import (
 const writersPatience = 30 * time.Minute
 
 // Prune deletes what no hold reaches, and returns what that was. It waits for running writers, and
-// new ones wait for it. It may be stopped at any point, and run again.
+// new ones wait for it. It may be stopped at any point, and run again. If most of the store has lost its
+// holds, it deletes nothing and returns the garbage's Refusal.
 func (s *Store) Prune(ctx context.Context) (*Garbage, error) {
+	return pruneUnless(ctx, s, (*Garbage).Refusal)
+}
+
+// ForcePrune is Prune however much of the store has lost its holds.
+func ForcePrune(ctx context.Context, s *Store) (*Garbage, error) {
+	return pruneUnless(ctx, s, func(*Garbage) error { return nil })
+}
+
+func pruneUnless(ctx context.Context, s *Store, refusal func(*Garbage) error) (*Garbage, error) {
 	l, err := s.announce(ctx, pruneLeases)
 	if err != nil {
 		return nil, err
@@ -25,6 +35,9 @@ func (s *Store) Prune(ctx context.Context) (*Garbage, error) {
 	}
 	garbage, err := s.findGarbage(ctx, now, nil)
 	if err != nil {
+		return nil, err
+	}
+	if err := refusal(garbage); err != nil {
 		return nil, err
 	}
 	if err := s.sweep(ctx, l, garbage); err != nil {
@@ -60,6 +73,10 @@ func (s *Store) awaitTurn(ctx context.Context, l *lease) (time.Time, error) {
 }
 
 func (s *Store) sweep(ctx context.Context, l *lease, garbage *Garbage) error {
+	marks, err := garbage.markGarbage(ctx, l)
+	if err != nil {
+		return err
+	}
 	for _, tag := range garbage.Moved {
 		if err := s.putTags(context.WithValue(ctx, leaseKey{s}, l), tag, map[string]digest.Digest{tag.Tag: tag.Digest}); err != nil {
 			return err
@@ -72,6 +89,9 @@ func (s *Store) sweep(ctx context.Context, l *lease, garbage *Garbage) error {
 		if err != nil {
 			return err
 		}
+	}
+	if err := garbage.clearMarks(ctx, l, marks); err != nil {
+		return err
 	}
 	return inParallel(ctx, len(garbage.Uploads), func(ctx context.Context, i int) error { return l.change(ctx, garbage.Uploads[i].Discard) })
 }

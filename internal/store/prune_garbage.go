@@ -29,8 +29,15 @@ type Garbage struct {
 	UploadsError error
 	// Bytes is the size of the blobs and uploads.
 	Bytes int64
+	// Lost are the images among all this that nobody is known to have released.
+	Lost []LostImage
 
-	keys [kinds][]string
+	keys  [kinds][]string
+	audit *holdAudit
+	// lostBytes is the size of the blobs that only lost images need, and heldBytes of those that stay.
+	lostBytes, heldBytes int64
+	// wasHeld reports whether a release mark is about something that the prune keeps.
+	wasHeld func(mark string) bool
 }
 
 // survey sorts a store's keys into garbage and the rest.
@@ -38,6 +45,8 @@ type survey struct {
 	Garbage
 	*reached
 	now time.Time
+	// lostBlobs are all that the lost images need.
+	lostBlobs map[digest.Digest]bool
 	// heldTags are the tags that exist and stay.
 	heldTags []imageref.Ref
 	// repaired and found are marks of damage. Of the latter, only those whose blob stays.
@@ -51,6 +60,14 @@ func (s *Store) findGarbage(ctx context.Context, now time.Time, released []Hold)
 		return nil, err
 	}
 	v := &survey{reached: reached, now: now, repaired: map[string]bool{}}
+	if v.audit, err = auditHolds(ctx, s.backend); err != nil {
+		return nil, err
+	}
+	if v.lostBlobs, err = v.audit.blobsOfLost(ctx); err != nil {
+		return nil, err
+	}
+	v.Lost = v.audit.lost
+	v.wasHeld = reached.has
 	// Repositories come first, because a stranger's links keep blobs.
 	for _, prefix := range []string{repositoriesPrefix, blobsPrefix, originsPrefix, damagePrefix, leasesPrefix} {
 		for object, err := range s.backend.Scan(ctx, prefix) {
@@ -75,7 +92,13 @@ func (s *Store) findGarbage(ctx context.Context, now time.Time, released []Hold)
 
 func (v *survey) judge(object Object) {
 	key, known := parseKey(object.Key)
-	if !known || v.keeps(key, object) {
+	if !known {
+		return
+	}
+	if v.keeps(key, object) {
+		if key.kind == blobKind {
+			v.heldBytes += object.Size
+		}
 		return
 	}
 	v.keys[key.kind] = append(v.keys[key.kind], object.Key)
@@ -86,6 +109,9 @@ func (v *survey) judge(object Object) {
 		v.Manifests = append(v.Manifests, key.repository+"@"+key.digest.String())
 	case blobKind:
 		v.Blobs, v.Bytes = v.Blobs+1, v.Bytes+object.Size
+		if v.lostBlobs[key.digest] {
+			v.lostBytes += object.Size
+		}
 	}
 }
 

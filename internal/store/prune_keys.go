@@ -28,6 +28,8 @@ const (
 	tagPattern        = repositoryPattern + `_manifests/tags/(?P<tag>\w[\w.-]*)/`
 	digestPathPattern = `(?P<algorithm>\w+)/(?P<hex>\w+)`
 	digestNamePattern = `(?P<algorithm>\w+)-(?P<hex>\w+)`
+	hashPattern       = `[0-9a-f]{40}`
+	imagePattern      = hashPattern + `-` + hashPattern + `-[a-z0-9]+-[0-9a-f]+`
 	randomPattern     = `[A-Z2-7]{26,}`
 )
 
@@ -44,8 +46,16 @@ var keyShapes = [kinds]struct {
 	blobKind:       {blobsPrefix, whole(blobsPrefix + `(?P<algorithm>\w+)/\w\w/(?P<hex>\w+)/data`)},
 	foundKind:      {foundSuffix, whole(damagePrefix + digestNamePattern + `/` + randomPattern + `\.found`)},
 	repairedKind:   {repairedSuffix, whole(damagePrefix + digestNamePattern + `/` + randomPattern + `\.repaired`)},
-	leaseKind:      {leasesPrefix, whole(leasesPrefix + `(?:write|prune)/` + randomPattern)},
+	leaseKind:      {leasesPrefix, whole(leasesPrefix + `(?:(?:write|prune)/` + randomPattern + `|commit/` + imagePattern + `)`)},
 }
+
+// These tell the store's own records from stray files.
+var (
+	commitNoticeShape = whole(commitNotices + imagePattern)
+	releaseMarkShape  = whole(releasedPrefix + hashPattern + `(?:-` + hashPattern + `)?-[a-z0-9]+-[0-9a-f]+`)
+	leaseShape        = whole(leasesPrefix + `(?:write|prune)/[A-Z2-7]+`)
+	snapshotKeyShape  = whole(snapshotsPrefix + hashPattern + `/(?:snapshot|part-\d+)\.json`)
+)
 
 func whole(pattern string) *regexp.Regexp { return regexp.MustCompile(`^` + pattern + `$`) }
 

@@ -58,6 +58,9 @@ func (s *Store) mark(ctx context.Context, released []Hold) (*reached, error) {
 func (r *reached) addHold(hold Hold, contents Contents) {
 	r.mutex.Lock()
 	defer r.mutex.Unlock()
+	for _, mark := range hold.imageID().marks() {
+		r.add(mark)
+	}
 	for _, m := range contents.Manifests {
 		r.add(blobKey(m.Digest))
 		r.add(revisionKey(hold.Reference, m.Digest))

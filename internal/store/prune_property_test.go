@@ -145,13 +145,14 @@ func inWorld(t *testing.T, name string, play func(*world)) {
 			require.NoError(t, errors.Join(s.ReleaseHolder(t.Context(), "a"), s.ReleaseHolder(t.Context(), "b")))
 			prune(t, s)
 			assert.Empty(t, content(t, w.bucket.direct()))
+			assert.Empty(t, list(t, w.bucket.direct(), "imagevault/released/"))
 		})
 	})
 }
 
 // An export revives an image that a prune wants to delete, and either has each mishap at each call.
 func TestHeldImagesSurviveAMishapAtEveryCall(t *testing.T) {
-	const lastCall = 32
+	const lastCall = 48
 	for _, works := range [][2]func(context.Context, *store.Store) error{{pruning, exporting("b", 0)}, {exporting("b", 0), pruning}} {
 		for mishap := crashBefore; mishap < mishaps; mishap++ {
 			for at := 1; at <= lastCall; at++ {

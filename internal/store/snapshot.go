@@ -65,24 +65,30 @@ func (s *Store) FinishSnapshot(ctx context.Context, snapshot Snapshot, desired i
 // SnapshotImages reads a snapshot's parts.
 func (s *Store) SnapshotImages(ctx context.Context, snapshot Snapshot) (images []SnapshotImage, _ error) {
 	for n := range snapshot.Parts {
-		data, err := read(ctx, s.backend, snapshot.partKey(n))
-		if err != nil && !Lacks(err) {
+		part, _, err := readSnapshotPart(ctx, s.backend, snapshot, n)
+		if err != nil {
 			return nil, err
-		}
-		var part []SnapshotImage
-		if json.Unmarshal(data, &part) != nil ||
-			slices.ContainsFunc(part, func(i SnapshotImage) bool { return i.Digest.Validate() != nil || i.Reference.Path == "" }) {
-			return nil, failure(Damaged, "%s/%s, a part of snapshot %s, is missing or damaged", s.backend, snapshot.partKey(n), snapshot.Name)
 		}
 		images = append(images, part...)
 	}
 	return images, nil
 }
 
+func readSnapshotPart(ctx context.Context, backend Backend, snapshot Snapshot, n int) (part []SnapshotImage, data []byte, err error) {
+	if data, err = read(ctx, backend, snapshot.partKey(n)); err != nil && !Lacks(err) {
+		return nil, nil, err
+	}
+	if json.Unmarshal(data, &part) != nil ||
+		slices.ContainsFunc(part, func(i SnapshotImage) bool { return i.Digest.Validate() != nil || i.Reference.Path == "" }) {
+		return nil, nil, failure(Damaged, "%s/%s, a part of snapshot %s, is missing or damaged", backend, snapshot.partKey(n), snapshot.Name)
+	}
+	return part, data, nil
+}
+
 // Snapshots lists the finished snapshots, oldest first. If some are damaged, it returns the others
 // together with an error of the reason Damaged.
 func (s *Store) Snapshots(ctx context.Context) ([]Snapshot, error) {
-	keys, err := s.keysWhere(ctx, snapshotsPrefix, func(key string) bool { return path.Base(key) == snapshotFile })
+	keys, err := s.keysWhere(ctx, snapshotsPrefix, func(key string) bool { return path.Base(key) == snapshotFile && snapshotKeyShape.MatchString(key) })
 	if err != nil {
 		return nil, err
 	}

@@ -35,17 +35,22 @@ func (s *Store) PutArchive(ctx context.Context, snapshot Snapshot, image Snapsho
 	name := image.Reference.String()
 	key := fmt.Sprintf("%s/%.150s-%.20s%s", snapshot.Archives, unfitForFile.ReplaceAllString(strings.ToLower(name), "_"),
 		shortHash(name+" "+image.Digest.String()), snapshot.archiveSuffix())
-	if stored, err := s.backend.Size(ctx, key); err != nil && !Lacks(err) || err == nil && stored == size {
-		return key, err
+	return key, putStream(ctx, s.backend, key, size, write)
+}
+
+// putStream writes an object unless one of that size is there.
+func putStream(ctx context.Context, backend Backend, key string, size int64, write func(io.Writer) error) error {
+	if stored, err := backend.Size(ctx, key); err != nil && !Lacks(err) || err == nil && stored == size {
+		return err
 	}
 	reader, writer := io.Pipe()
 	defer reader.CloseWithError(errUploadOver)
 	go func() { writer.CloseWithError(write(writer)) }()
-	upload, err := s.backend.Begin(ctx, key, partSize(size))
+	upload, err := backend.Begin(ctx, key, partSize(size))
 	if err != nil {
-		return "", err
+		return err
 	}
-	return key, finish(ctx, upload, uploadStream(ctx, upload, reader, size))
+	return finish(ctx, upload, uploadStream(ctx, upload, reader, size))
 }
 
 // uploadStream has one part in memory. It reads on to the stream's end, which may be an error.

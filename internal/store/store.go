@@ -49,7 +49,7 @@ func Open(ctx context.Context, backend Backend) (*Store, error) {
 			backend, found.Format, Format)
 	}
 	if err != nil || found.Format < 1 || found.ID == "" {
-		return nil, failure(Damaged, "%s/%s is damaged: delete it, and the next export writes a new one", backend, identityKey)
+		return nil, failure(Damaged, "%s/%s is damaged: run imagevault recover to write a new one", backend, identityKey)
 	}
 	return &Store{backend: backend, id: found.ID, buffers: newBuffers()}, nil
 }
@@ -60,7 +60,7 @@ func OpenOrCreate(ctx context.Context, backend Backend) (*Store, error) {
 	if s, err := Open(ctx, backend); fault.ReasonOf(err) != NotAStore {
 		return s, err
 	}
-	foreign, err := holdsForeignRegistry(ctx, backend)
+	used, ours, err := inspectLocation(ctx, backend)
 	if err != nil {
 		return nil, err
 	}
@@ -68,27 +68,17 @@ func OpenOrCreate(ctx context.Context, backend Backend) (*Store, error) {
 	if s, err := Open(ctx, backend); fault.ReasonOf(err) != NotAStore {
 		return s, err
 	}
-	if foreign {
+	if used && !ours {
 		return nil, failure(ForeignRegistry, "%s already holds a registry that imagevault did not write: choose an empty prefix or directory", backend)
 	}
+	return writeIdentity(ctx, backend)
+}
+
+func writeIdentity(ctx context.Context, backend Backend) (*Store, error) {
 	if err := putJSON(ctx, backend, identityKey, identity{Format, rand.Text()}); err != nil {
 		return nil, err
 	}
 	return Open(ctx, backend)
-}
-
-// holdsForeignRegistry takes holds as proof of a store that has merely lost its identity, and origins
-// as proof of one that was emptied while an export was writing to it.
-func holdsForeignRegistry(ctx context.Context, backend Backend) (bool, error) {
-	if used, err := hasKeys(ctx, backend, registryPrefix); err != nil || !used {
-		return false, err
-	}
-	for _, prefix := range []string{holdsPrefix, originsPrefix} {
-		if ours, err := hasKeys(ctx, backend, prefix); err != nil || ours {
-			return false, err
-		}
-	}
-	return true, nil
 }
 
 // ID tells this store from any other, and from what was at its place before that was emptied.
