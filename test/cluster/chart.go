@@ -17,22 +17,27 @@ const (
 	S3Secret  = "s3-credentials"
 )
 
+// Image is the checkout's image, which `make test-e2e` pushes.
+const Image = imageRepository + ":" + imageTag
+
 const (
-	chart   = "config/chart"
-	timeout = "3m"
+	chart           = "config/chart"
+	imageRepository = "system.test/imagevault"
+	imageTag        = "dev"
+	timeout         = "3m"
 )
 
 // Install installs the shipped chart on the bucket "images", with further `--set` values such as
 // "store.s3.bucket=other". The end of the test removes it all, so one test at a time may install.
 func Install(t testing.TB, values ...string) {
 	t.Helper()
-	install(t, onBucket(values))
+	install(t, chart, onBucket(values))
 }
 
 // InstallOnVolume is [Install] with the chart's default store, a claim. Call [NewVolume] first.
 func InstallOnVolume(t testing.TB, values ...string) {
 	t.Helper()
-	install(t, values)
+	install(t, chart, values)
 }
 
 // Upgrade changes some values of the release and keeps the others.
@@ -63,7 +68,7 @@ func StopManager(t testing.TB) (restart func()) {
 // Render returns the chart as GitOps tools render it, with the values of [Install].
 func Render(t testing.TB, values ...string) string {
 	t.Helper()
-	return Helm(t, chartArgs(t, "template", onBucket(values), "--no-hooks", "-n", Namespace)...)
+	return Helm(t, chartArgs(t, "template", chart, onBucket(values), "--no-hooks", "-n", Namespace)...)
 }
 
 // InstallRendered is [Install] with no Helm release. The function that it returns applies everything again.
@@ -86,11 +91,11 @@ func onBucket(values []string) []string {
 	return append([]string{"store.s3.bucket=images", "store.s3.endpoint=" + S3Endpoint, "store.s3.secretName=" + S3Secret}, values...)
 }
 
-func install(t testing.TB, values []string) {
+func install(t testing.TB, chartDir string, values []string) {
 	t.Helper()
 	// The hook and the wait take six seconds. Tests that are about them call Uninstall.
 	prepare(t, func() { Helm(t, "uninstall", Release, "-n", Namespace, "--ignore-not-found", "--no-hooks") })
-	helmWait(t, nil, chartArgs(t, "install", values)...)
+	helmWait(t, nil, chartArgs(t, "install", chartDir, values)...)
 }
 
 // prepare readies the namespace for an install, and the end of the test for its removal.
@@ -109,10 +114,10 @@ func prepare(t testing.TB, uninstall func()) {
 	})
 }
 
-func chartArgs(t testing.TB, verb string, values []string, flags ...string) []string {
+func chartArgs(t testing.TB, verb, chartDir string, values []string, flags ...string) []string {
 	t.Helper()
-	return slices.Concat([]string{verb, Release, chart, "--set-file", "trustedCA=" + CAFile(t),
-		"--set", "image.repository=system.test/imagevault,image.tag=dev,policy.mode=Capture"}, setFlags(values), flags)
+	return slices.Concat([]string{verb, Release, chartDir, "--set-file", "trustedCA=" + CAFile(t),
+		"--set", "image.repository=" + imageRepository, "--set", "image.tag=" + imageTag, "--set", "policy.mode=Capture"}, setFlags(values), flags)
 }
 
 func setFlags(values []string) (flags []string) {
