@@ -22,9 +22,10 @@ func newCopyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "copy --to STORE [REF...]",
 		Short: "Bring another store up to date with this one",
-		Long: `Copy what another store lacks of the named images, or of all, with their holds and signatures. A REF
-is a reference or a glob. The target is created if there is none. A bucket there has settings of its
-own: the --to-s3 flags, and keys in TO_AWS_ACCESS_KEY_ID and TO_AWS_SECRET_ACCESS_KEY.`,
+		Long: `Copy what another store lacks of the named images, or of all, with their holds and signatures, and each
+snapshot whose images the target then holds. A REF is a reference or a glob. The target is created if there
+is none. A bucket there has settings of its own:
+the --to-s3 flags, and keys in TO_AWS_ACCESS_KEY_ID and TO_AWS_SECRET_ACCESS_KEY.`,
 		Example: `  imagevault copy --store s3://images/prod --to /mnt/disk/images
   imagevault copy --to s3://second/prod --to-s3-endpoint https://s3.example.com 'ghcr.io/acme/*'`,
 		RunE: flags.run,
@@ -40,7 +41,11 @@ func (f *copyFlags) run(cmd *cobra.Command, args []string) error {
 	if err := f.checkTarget(); err != nil {
 		return err
 	}
-	from, err := f.from.open(ctx)
+	from, err := f.from.openAndWarn(cmd)
+	if err != nil {
+		return err
+	}
+	snapshots, err := planSnapshotCopy(ctx, from, len(args) == 0)
 	if err != nil {
 		return err
 	}
@@ -48,9 +53,10 @@ func (f *copyFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
+	warnOfLost(cmd, from, args, chosen)
 	chosen.refs = heldReferences(slices.Concat(chosen.holds, chosen.parents))
 	images := chosen.batch(cmd)
-	if len(images.refs) == 0 {
+	if len(images.refs) == 0 && (len(args) > 0 || len(snapshots.finished) == 0) {
 		return cmp.Or(chosen.damage, errors.New("nothing to copy"))
 	}
 	to, err := f.to.openOrCreate(ctx)
@@ -62,13 +68,17 @@ func (f *copyFlags) run(cmd *cobra.Command, args []string) error {
 	copier := &transfer.Copier{From: from, To: to}
 	copier.Traffic.Watch, images.summary = images.watch, copier.Traffic.String
 	limitMemory()
-	return errors.Join(chosen.damage, images.run(ctx, "copying", func(ref imageref.Ref) (string, error) {
+	err = images.run(ctx, "copying", func(ref imageref.Ref) (string, error) {
 		copied, err := copier.Copy(ctx, ref)
 		if copied.Overtaken {
 			images.progress.Printf("%s: the target has a newer hold, so its tag stays at %s", ref, copied.Digest)
 		}
 		return fmt.Sprintf("%s %s", ref, copied.Digest), err
-	}))
+	})
+	if err != nil && ctx.Err() != nil {
+		return errors.Join(chosen.damage, err)
+	}
+	return errors.Join(chosen.damage, err, snapshots.run(ctx, copier, images.progress))
 }
 
 func (f *copyFlags) checkTarget() error {

@@ -41,7 +41,7 @@ func (f *forgetFlags) run(cmd *cobra.Command, args []string) error {
 		return misuse(cmd, errors.New("nothing to forget: name an image, or give '*' for all"))
 	}
 	ctx, out := cmd.Context(), cmd.OutOrStdout()
-	s, err := f.open(ctx)
+	s, err := f.openToDelete(ctx)
 	if err != nil {
 		return err
 	}
@@ -67,6 +67,9 @@ func (f *forgetFlags) run(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("cannot tell what a prune would free: %w", err)
 	}
 	fmt.Fprintln(out, "imagevault prune would then free", describeGarbage(garbage))
+	if garbage.Refusal() != nil {
+		fmt.Fprintln(cmd.ErrOrStderr(), "that prune needs --force, since most of the store has no hold and no record of a release: see imagevault verify")
+	}
 	return nil
 }
 

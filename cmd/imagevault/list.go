@@ -41,7 +41,7 @@ func (f *listFlags) run(cmd *cobra.Command, _ []string) error {
 	if f.output != "table" && f.output != "json" {
 		return fmt.Errorf("invalid output %q: want table or json", f.output)
 	}
-	s, err := f.open(cmd.Context())
+	s, err := f.openAndWarn(cmd)
 	if err != nil {
 		return err
 	}

@@ -1,8 +1,8 @@
 package main
 
 import (
+	"context"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -16,16 +16,17 @@ const silentPrune = 3 * time.Second
 
 type pruneFlags struct {
 	storeFlags
-	dryRun bool
+	dryRun, force bool
 }
 
 func newPruneCommand() *cobra.Command {
 	var flags pruneFlags
 	cmd := &cobra.Command{
-		Use:   "prune [--dry-run]",
+		Use:   "prune [--dry-run] [--force]",
 		Short: "Delete what nothing holds",
 		Long: `Delete the images that nothing holds, the layers that only they use, and abandoned uploads. A prune waits
-for running exports, and new ones wait for it. It can be interrupted and run again.`,
+for running exports, and new ones wait for it. It can be interrupted and run again. It refuses if most of
+the store has lost its holds without being released.`,
 		Example: `  imagevault prune --dry-run
   imagevault prune --store s3://images/prod`,
 		Args: noArguments,
@@ -33,11 +34,12 @@ for running exports, and new ones wait for it. It can be interrupted and run aga
 	}
 	flags.register(cmd)
 	cmd.Flags().BoolVar(&flags.dryRun, "dry-run", false, "show what would go, and change nothing")
+	cmd.Flags().BoolVar(&flags.force, "force", false, "go on even if most of the store has no hold and was never released")
 	return cmd
 }
 
 func (f *pruneFlags) run(cmd *cobra.Command, _ []string) error {
-	s, err := f.open(cmd.Context())
+	s, err := f.openToDelete(cmd.Context())
 	if err != nil {
 		return err
 	}
@@ -46,21 +48,35 @@ func (f *pruneFlags) run(cmd *cobra.Command, _ []string) error {
 		if err != nil {
 			return err
 		}
-		writeGarbage(cmd.OutOrStdout(), garbage, "would delete", "would move", "would free")
+		if err := garbage.Refusal(); err != nil && !f.force {
+			return err
+		}
+		writeGarbage(cmd, garbage, "would delete", "would move", "would free")
 		return garbage.UploadsError
 	}
 	hint := time.AfterFunc(silentPrune, func() {
 		fmt.Fprintln(cmd.ErrOrStderr(), "still at work: a prune first waits for running exports, and some minutes for one that was killed")
 	})
-	garbage, err := s.Prune(cmd.Context())
+	garbage, err := f.prune(cmd.Context(), s)
 	hint.Stop()
 	if garbage != nil {
-		writeGarbage(cmd.OutOrStdout(), garbage, "deleted", "moved", "freed")
+		writeGarbage(cmd, garbage, "deleted", "moved", "freed")
 	}
 	return err
 }
 
-func writeGarbage(out io.Writer, garbage *store.Garbage, deleted, moved, freed string) {
+func (f *pruneFlags) prune(ctx context.Context, s *store.Store) (*store.Garbage, error) {
+	if f.force {
+		return store.ForcePrune(ctx, s)
+	}
+	return s.Prune(ctx)
+}
+
+func writeGarbage(cmd *cobra.Command, garbage *store.Garbage, deleted, moved, freed string) {
+	for _, image := range garbage.Lost {
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s %s, which had no hold and no record of a release\n", deleted, image)
+	}
+	out := cmd.OutOrStdout()
 	for _, tag := range garbage.Moved {
 		fmt.Fprintf(out, "%s tag %s:%s to %s\n", moved, store.Repository(tag), tag.Tag, tag.Digest)
 	}

@@ -72,7 +72,7 @@ func (f *restoreFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	s, err := f.open(ctx)
+	s, err := f.openAndWarn(cmd)
 	if err != nil {
 		return err
 	}
@@ -114,7 +114,11 @@ func (f *restoreFlags) choose(cmd *cobra.Command, s *store.Store, args []string)
 	if f.snapshot != "" {
 		return selectSnapshot(cmd.Context(), s, f.snapshot, f.namespace, cmd.ErrOrStderr())
 	}
-	return selectStored(cmd.Context(), s, args)
+	chosen, err := selectStored(cmd.Context(), s, args)
+	if err == nil {
+		warnOfLost(cmd, s, args, chosen)
+	}
+	return chosen, err
 }
 
 // source is where in the store to find what a reference is to mean.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/opencontainers/go-digest"
@@ -45,7 +44,7 @@ func selectStored(ctx context.Context, s *store.Store, args []string) (selection
 	chooser := selector{store: s, all: sync.OnceValues(func() ([]store.Hold, error) { return s.Holds(ctx) })}
 	for _, arg := range args {
 		add := chooser.addReference
-		if strings.ContainsAny(arg, "*?") {
+		if isGlob(arg) {
 			add = chooser.addGlob
 		}
 		if err := add(ctx, arg); err != nil {

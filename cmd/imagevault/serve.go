@@ -83,9 +83,11 @@ func (f *serveFlags) guarded() bool { return f.passwordFile != "" || f.rescueKey
 func (f *serveFlags) newRegistry(ctx context.Context, backend store.Backend, log *slog.Logger) (*registry.Registry, error) {
 	// A service may start before the first export. By hand, a missing store is more likely a slip.
 	if !f.guarded() {
-		if _, err := store.Open(ctx, backend); err != nil {
+		s, err := store.OpenForReading(ctx, backend)
+		if err != nil {
 			return nil, err
 		}
+		warnIfIdentityLost(s, log)
 	}
 	return registry.New(registry.Config{
 		Backend: backend, Anonymous: f.allowAnonymous || !f.guarded(),
@@ -94,8 +96,16 @@ func (f *serveFlags) newRegistry(ctx context.Context, backend store.Backend, log
 }
 
 func warnIfUnreadable(ctx context.Context, backend store.Backend, log *slog.Logger) {
-	if _, err := store.Open(ctx, backend); err != nil && ctx.Err() == nil {
+	if s, err := store.OpenForReading(ctx, backend); err == nil {
+		warnIfIdentityLost(s, log)
+	} else if ctx.Err() == nil {
 		log.Warn("pulls will fail until the store can be read", "error", err)
+	}
+}
+
+func warnIfIdentityLost(s *store.Store, log *slog.Logger) {
+	if err := s.IdentityError(); err != nil {
+		log.Warn("serving a store that has lost its store.json", "error", err)
 	}
 }
 

@@ -95,7 +95,25 @@ func (f *storeFlags) open(ctx context.Context) (*store.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	return store.Open(ctx, backend)
+	return store.OpenForReading(ctx, backend)
+}
+
+// openAndWarn is open that says so if the store has lost its store.json.
+func (f *storeFlags) openAndWarn(cmd *cobra.Command) (*store.Store, error) {
+	s, err := f.open(cmd.Context())
+	if err == nil && s.IdentityError() != nil {
+		fmt.Fprintln(cmd.ErrOrStderr(), s.IdentityError())
+	}
+	return s, err
+}
+
+// openToDelete refuses a store that has lost its store.json, for a dry run too.
+func (f *storeFlags) openToDelete(ctx context.Context) (*store.Store, error) {
+	s, err := f.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return s, s.IdentityError()
 }
 
 func (f *storeFlags) openOrCreate(ctx context.Context) (*store.Store, error) {

@@ -23,7 +23,8 @@ func newVerifyCommand() *cobra.Command {
 		Use:   "verify [REF...]",
 		Short: "Read and hash stored images, and name the damaged ones",
 		Long: `Read and hash the named images, or all, with their links, tags and signatures. A REF is a reference or a
-glob. Each damaged image is printed with what is wrong, and the next export of it repairs it.`,
+glob. Each damaged image is printed with what is wrong, and the next export of it repairs it. So that
+no loss goes unnoticed, images that have lost their holds are printed too.`,
 		Example: `  imagevault verify --store s3://images/prod
   imagevault verify nginx:1.27 'ghcr.io/acme/*'`,
 		RunE: flags.run,
@@ -37,6 +38,7 @@ type verification struct {
 	*batch
 	verifier                  *store.Verifier
 	sound, damaged, unchecked atomic.Int64
+	lost                      []store.LostImage
 }
 
 func (f *verifyFlags) run(cmd *cobra.Command, args []string) error {
@@ -56,8 +58,12 @@ func (f *verifyFlags) run(cmd *cobra.Command, args []string) error {
 	if v.bars != nil {
 		v.bars.close()
 	}
+	v.lost, err = lostAmong(cmd, s, args, chosen)
+	for _, image := range v.lost {
+		v.results.Printf("%s has lost its hold", image)
+	}
 	v.progress.Printf("%s sound, %s hashed", english.Plural(int(v.sound.Load()), "image", ""), formatSize(v.verifier.Hashed()))
-	return errors.Join(chosen.damage, v.outcome(ctx, len(images)))
+	return errors.Join(s.IdentityError(), chosen.damage, err, v.outcome(ctx, len(images)))
 }
 
 // groupByImage puts together the holds of one reference and digest, which may keep different parts of it.
@@ -94,6 +100,10 @@ func (v *verification) outcome(ctx context.Context, total int) error {
 	var failures []string
 	if n := v.damaged.Load(); n > 0 {
 		failures = append(failures, fmt.Sprintf("%d of %d images are damaged: export them again to repair them, as REF@DIGEST where a tag has moved", n, total))
+	}
+	if n := len(v.lost); n > 0 {
+		failures = append(failures, fmt.Sprintf("found %s with no hold and no record of a release: run imagevault recover, which needs no registry, "+
+			"to keep and restore such images, or imagevault prune to delete them", english.Plural(n, "image", "")))
 	}
 	if err := v.verifier.MarkError(); err != nil {
 		failures = append(failures, fmt.Sprintf("exports will not know what was found until verify runs with the right to write: %v", err))

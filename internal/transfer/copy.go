@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
@@ -19,6 +20,8 @@ type Copier struct {
 	Traffic Traffic
 
 	blobs, repositories turns
+	// found has a func() error for each image of a snapshot, which looks for it in the target once.
+	found sync.Map
 }
 
 // Copied is a reference in the target.

@@ -1,0 +1,163 @@
+package main
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/imagevault/imagevault/test/lab"
+)
+
+const identityFile = defaultStore + "/imagevault/store.json"
+
+func TestStoreWithoutItsIdentityIsReadAndNotChanged(t *testing.T) {
+	for name, spoil := range map[string]func() error{
+		"missing": func() error { return os.Remove(identityFile) },
+		"damaged": func() error { return os.WriteFile(identityFile, []byte(`{"form`), 0o600) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			host, shop, _ := storeWithSnapshot(t)
+			require.NoError(t, spoil())
+			before := modified(t, defaultStore)
+
+			stdout, stderr := succeed(t, "list")
+			assert.Contains(t, stdout, shop.Reference)
+			assert.Contains(t, stderr, "store.json is "+name)
+			succeed(t, "restore", "--to", host+"/back", "--snapshot", "nightly")
+			succeed(t, "copy", "--to", "second")
+			_, stderr, err := execute(t, "", "verify")
+			assert.ErrorContains(t, err, "store.json is "+name)
+			assert.Contains(t, stderr, "4 images sound")
+			for _, args := range [][]string{{"prune"}, {"prune", "--force"}, {"forget", "*"}} {
+				_, _, err = execute(t, "", args...)
+				assert.ErrorContains(t, err, "imagevault recover", args)
+			}
+			assert.Equal(t, before, modified(t, defaultStore))
+
+			succeed(t, "recover")
+			succeed(t, "verify")
+			succeed(t, "prune")
+		})
+	}
+}
+
+func TestStrayFilesBlockNothing(t *testing.T) {
+	host, shop, _ := storeWithSnapshot(t)
+	succeed(t, "prune")
+	var strays []string
+	require.NoError(t, filepath.WalkDir(defaultStore+"/imagevault", func(path string, entry fs.DirEntry, err error) error {
+		if entry.IsDir() {
+			strays = append(strays, path+"/.DS_Store", path+"/._x.json", path+"/Thumbs.db")
+		} else {
+			strays = append(strays, filepath.Dir(path)+"/._"+entry.Name())
+		}
+		return err
+	}))
+	for _, stray := range strays {
+		require.NoError(t, os.WriteFile(stray, []byte("stray"), 0o600))
+	}
+	for _, args := range [][]string{
+		{"list"}, {"list", "--snapshots"}, {"verify"}, {"restore", "--to", host + "/back"}, {"copy", "--to", "second"},
+		{"export", shop.Reference}, {"forget", "*"}, {"prune"},
+	} {
+		_, stderr := succeed(t, args...)
+		assert.NotContains(t, stderr, "left out", args)
+	}
+}
+
+func TestDamagedHoldIsNamedByItsImage(t *testing.T) {
+	_, shop, blog := storeWithSnapshot(t)
+	before, _ := succeed(t, "list")
+	for _, hold := range glob(t, defaultStore+"/imagevault/holds/*/*/*/*") {
+		require.NoError(t, os.WriteFile(hold, []byte("{"), 0o600))
+	}
+	for _, args := range [][]string{{"list"}, {"verify"}, {"prune"}, {"restore", "--archive", "x.tar", shop.Reference}} {
+		stdout, _, err := execute(t, "", args...)
+		assert.ErrorContains(t, err, shop.Reference+" "+shop.Digest+`, held by "command-line"`, args)
+		assert.ErrorContains(t, err, "/blog@"+blog.Digest+`, held by "snapshot/prod/nightly/1"`, args)
+		assert.NotContains(t, stdout, "lost")
+	}
+	succeed(t, "recover")
+	after, _ := succeed(t, "list")
+	assert.ElementsMatch(t, withoutLastColumn(before), withoutLastColumn(after))
+}
+
+func withoutLastColumn(table string) (rows []string) {
+	for row := range strings.Lines(table) {
+		fields := strings.Fields(row)
+		rows = append(rows, strings.Join(fields[:len(fields)-1], " "))
+	}
+	return rows
+}
+
+func TestLostHoldsAreNamedKeptAndRecovered(t *testing.T) {
+	isolate(t)
+	unpackFormat1(t)
+	before, _ := succeed(t, "restore", "--to", lab.StartRegistry(t).Host)
+	blobs := storedBlobs(t)
+	require.NoError(t, os.RemoveAll(defaultStore+"/imagevault/holds"))
+
+	stdout, _, err := execute(t, "", "verify")
+	assert.ErrorContains(t, err, "imagevault recover")
+	assert.Regexp(t, `^localhost/partial:v1 sha256:\w+ has lost its hold\n`+`localhost/signed:v1 sha256:\w+ has lost its hold\n`+
+		`(localhost:5000/moved:v1 sha256:\w+ has lost its hold\n){2}$`, stdout)
+	stdout, _, err = execute(t, "", "verify", "*/signed:*")
+	assert.Error(t, err)
+	assert.Regexp(t, `^localhost/signed:v1 sha256:\w+ has lost its hold\n$`, stdout)
+	for _, args := range [][]string{{"prune"}, {"prune", "--dry-run"}} {
+		_, _, err = execute(t, "", args...)
+		assert.ErrorContains(t, err, "--force", args)
+	}
+	require.Equal(t, blobs, storedBlobs(t))
+	for _, args := range [][]string{{"restore", "--archive", "x.tar"}, {"restore", "--archive", "x.tar", "localhost/signed:v1"}, {"copy", "--to", "second"}} {
+		_, stderr, err := execute(t, "", args...)
+		assert.Error(t, err, args)
+		assert.Contains(t, stderr, "imagevault recover", args)
+	}
+
+	succeed(t, "recover")
+	succeed(t, "verify")
+	succeed(t, "prune")
+	assert.Equal(t, blobs, storedBlobs(t), "the new holds keep every platform and attachment")
+	after, _ := succeed(t, "restore", "--to", lab.StartRegistry(t).Host)
+	assert.ElementsMatch(t, withoutHosts(before), withoutHosts(after))
+	succeed(t, "copy", "--to", "second")
+	succeed(t, "restore", "--store", "second", "--archive", "x.tar", "--snapshot", "nightly")
+}
+
+func withoutHosts(restored string) (lines []string) {
+	for line := range strings.Lines(restored) {
+		_, rest, _ := strings.Cut(line, "/")
+		lines = append(lines, rest)
+	}
+	return lines
+}
+
+func TestForcedPruneDeletesWhatHasLostItsHold(t *testing.T) {
+	isolate(t)
+	unpackFormat1(t)
+	require.NoError(t, os.RemoveAll(defaultStore+"/imagevault/holds"))
+	stdout, stderr := succeed(t, "prune", "--dry-run", "--force")
+	assert.Contains(t, stdout, "would delete tag localhost/signed:v1")
+	assert.Contains(t, stderr, "localhost/signed:v1")
+	succeed(t, "prune", "--force")
+	assert.NoDirExists(t, defaultStore+"/docker")
+	succeed(t, "verify")
+}
+
+func TestForgottenImagesAreNotLost(t *testing.T) {
+	isolate(t)
+	unpackFormat1(t)
+	for _, holder := range []string{"prod", "command-line", "snapshot/prod/nightly/1"} {
+		succeed(t, "forget", "--holder", holder, "*")
+		succeed(t, "verify")
+	}
+	succeed(t, "prune")
+	assert.NoDirExists(t, defaultStore+"/docker")
+	assert.NoDirExists(t, defaultStore+"/imagevault/released")
+}
