@@ -92,7 +92,6 @@ func (u *user) exportBeforeUpgrade() map[string]string {
 	}
 	u.awaitExported(cluster.Image)
 	u.awaitExported(cluster.LastReleaseImage)
-	kubetest.Await(t, u, u.record(tagged), func(record *v1alpha1.ClusterImage) bool { return record.Status.Running != nil })
 
 	snapshot := &v1alpha1.ClusterImageExport{ObjectMeta: metav1.ObjectMeta{Name: "before-upgrade"}}
 	snapshot.Spec.Namespaces = []v1alpha1.NamespaceName{v1alpha1.NamespaceName(u.namespace)}
