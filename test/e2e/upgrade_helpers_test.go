@@ -12,9 +12,10 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apimachinery/pkg/watch"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
@@ -72,30 +73,25 @@ type exportLog struct {
 
 func (u *user) watchExports() *exportLog {
 	log := &exportLog{user: u, jobs: sets.New[string](), namedJobs: sets.New[string](), images: sets.New[string]()}
-	log.follow(&batchv1.JobList{}, client.InNamespace(cluster.Namespace), exportPods)
-	log.follow(&v1alpha1.ClusterImageList{})
+	// A change of a CRD ends plain watches of its kind, and informers take them up again.
+	informers, err := cache.New(cluster.Config(u.t), cache.Options{Scheme: u.Scheme(), ByObject: map[client.Object]cache.ByObject{
+		&batchv1.Job{}: {Label: labels.SelectorFromSet(labels.Set(exportPods))},
+	}})
+	require.NoError(u.t, err)
+	for _, kind := range []client.Object{&batchv1.Job{}, &v1alpha1.ClusterImage{}} {
+		informer, err := informers.GetInformer(u.t.Context(), kind)
+		require.NoError(u.t, err)
+		_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: log.note, UpdateFunc: func(_, object any) { log.note(object) }})
+		require.NoError(u.t, err)
+	}
+	var following sync.WaitGroup
+	u.t.Cleanup(following.Wait)
+	following.Go(func() { assert.NoError(u.t, informers.Start(u.t.Context())) })
+	require.True(u.t, informers.WaitForCacheSync(u.t.Context()))
 	return log
 }
 
-func (l *exportLog) follow(kind client.ObjectList, options ...client.ListOption) {
-	require.NoError(l.t, l.List(l.t.Context(), kind, options...))
-	fromNow := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: kind.GetResourceVersion()}}
-	events, err := l.Watch(l.t.Context(), kind, append(options, fromNow)...)
-	require.NoError(l.t, err)
-	var following sync.WaitGroup
-	l.t.Cleanup(following.Wait)
-	following.Go(func() {
-		defer events.Stop()
-		for event := range events.ResultChan() {
-			if l.t.Context().Err() == nil && assert.NotEqual(l.t, watch.Error, event.Type, "%v", event.Object) {
-				l.note(event.Object)
-			}
-		}
-		assert.Error(l.t, l.t.Context().Err(), "the watch of %T ended before the test", kind)
-	})
-}
-
-func (l *exportLog) note(object runtime.Object) {
+func (l *exportLog) note(object any) {
 	l.mutex.Lock()
 	defer l.mutex.Unlock()
 	switch object := object.(type) {
