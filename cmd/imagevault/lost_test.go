@@ -9,8 +9,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/imagevault/imagevault/test/lab"
 )
 
 const identityFile = defaultStore + "/imagevault/store.json"
@@ -98,7 +96,7 @@ func withoutLastColumn(table string) (rows []string) {
 func TestLostHoldsAreNamedKeptAndRecovered(t *testing.T) {
 	isolate(t)
 	unpackFormat1(t)
-	before, _ := succeed(t, "restore", "--to", lab.StartRegistry(t).Host)
+	before, _ := succeed(t, "restore", "--archive", "all.tar")
 	blobs := storedBlobs(t)
 	require.NoError(t, os.RemoveAll(defaultStore+"/imagevault/holds"))
 
@@ -124,18 +122,10 @@ func TestLostHoldsAreNamedKeptAndRecovered(t *testing.T) {
 	succeed(t, "verify")
 	succeed(t, "prune")
 	assert.Equal(t, blobs, storedBlobs(t), "the new holds keep every platform and attachment")
-	after, _ := succeed(t, "restore", "--to", lab.StartRegistry(t).Host)
-	assert.ElementsMatch(t, withoutHosts(before), withoutHosts(after))
+	after, _ := succeed(t, "restore", "--archive", "all.tar")
+	assert.ElementsMatch(t, strings.Split(before, "\n"), strings.Split(after, "\n"))
 	succeed(t, "copy", "--to", "second")
 	succeed(t, "restore", "--store", "second", "--archive", "x.tar", "--snapshot", "nightly")
-}
-
-func withoutHosts(restored string) (lines []string) {
-	for line := range strings.Lines(restored) {
-		_, rest, _ := strings.Cut(line, "/")
-		lines = append(lines, rest)
-	}
-	return lines
 }
 
 func TestForcedPruneDeletesWhatHasLostItsHold(t *testing.T) {

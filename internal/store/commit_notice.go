@@ -26,18 +26,15 @@ func (id imageID) commitNotice() string {
 // records true that explain an image without a hold. It writes none of them for an image that is held.
 func commitHold(ctx context.Context, s *Store, hold Hold, contents Contents, putHold func() error) error {
 	id := hold.imageID()
-	links := []string{revisionKey(hold.Reference, hold.Digest)}
-	if hold.Reference.Digest == "" && contents.Tags[hold.Reference.Tag] != "" {
-		links = append(links, tagHistoryKey(hold.Reference, hold.Digest))
-	}
-	sizes, err := sizesOf(ctx, s.backend, append(append(id.marks(), id.commitNotice()), links...))
+	sizes, err := sizesOf(ctx, s.backend, append(id.marks(), id.commitNotice(), blobKey(hold.Digest)))
 	if err != nil {
 		return err
 	}
-	addsLink := false
-	for _, link := range links {
-		_, found := sizes[link]
-		addsLink = addsLink || !found
+	addsLink := true // a new manifest has no link to look for
+	if _, stored := sizes[blobKey(hold.Digest)]; stored {
+		if addsLink, err = lacksLink(ctx, s.backend, hold, contents); err != nil {
+			return err
+		}
 	}
 	if addsLink {
 		if err := putCommitNotice(ctx, s, id, contents); err != nil {
@@ -63,6 +60,16 @@ func commitHold(ctx context.Context, s *Store, hold Hold, contents Contents, put
 		return s.put(ctx, id.commitNotice(), nil)
 	}
 	return nil
+}
+
+// lacksLink reports whether the image's top manifest or its tag is still to be linked.
+func lacksLink(ctx context.Context, backend Backend, hold Hold, contents Contents) (bool, error) {
+	links := []string{revisionKey(hold.Reference, hold.Digest)}
+	if hold.Reference.Digest == "" && contents.Tags[hold.Reference.Tag] != "" {
+		links = append(links, tagHistoryKey(hold.Reference, hold.Digest))
+	}
+	found, err := sizesOf(ctx, backend, links)
+	return len(found) < len(links), err
 }
 
 func putCommitNotice(ctx context.Context, s *Store, id imageID, contents Contents) error {
