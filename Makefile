@@ -12,7 +12,7 @@ comma := ,
 platforms = $(subst $(comma), ,$(PLATFORMS))
 dist_platforms = $(subst $(comma), ,$(DIST_PLATFORMS))
 
-.PHONY: help build image dist generate tools lint test test-go test-e2e test-dist soak bench demo
+.PHONY: help build image dist generate tools lint test test-go test-e2e test-dist soak simulate bench demo
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-10s %s\n", $$1, $$2}' Makefile
@@ -72,6 +72,9 @@ test-dist: tools ## Run what `make dist` and `go install` give, outside the chec
 
 soak: ## Break things while pods arrive; ROUNDS of every fault, in an order that SEED picks
 	@SOAK_ROUNDS=$(or $(ROUNDS),10) SOAK_SEED=$(or $(SEED),1) $(MAKE) --no-print-directory test-e2e TESTFLAGS='-v -run TestSoak'
+
+simulate: tools ## Run the simulation of the manager for SEEDS=1-1000
+	@hack/simulate '$(or $(SEEDS),1-100)'
 
 bench: tools $(TOOLS)/far ## Measure speed against its targets in a throwaway cluster; BENCH=Admission picks some
 	@hack/bench '$(BENCH)'

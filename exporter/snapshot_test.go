@@ -73,7 +73,7 @@ func TestSnapshotHasWhatRanAndSurvivesARestart(t *testing.T) {
 	write := f.nextJob(work.WriteSnapshot)
 	assert.Equal(t, []work.Image{
 		{Reference: "registry.test/app:v1", Digest: someDigest, Namespaces: []string{shop}},
-		{Reference: "registry.test/app:v1", Digest: older, Namespaces: []string{shop}},
+		{Reference: "registry.test/app:v1", Digest: older, Running: true, Namespaces: []string{shop}},
 	}, write.order.Images)
 	assert.Equal(t, "snapshot/cluster/before/"+string(export.UID), write.order.Snapshot.Holder)
 	write.answerVerdicts("sd")
@@ -133,7 +133,10 @@ func TestSnapshotOfSeveralPartsGoesOnAfterARestart(t *testing.T) {
 	references := []string{model.Spec.Image}
 	for n := range work.MaxVerifyImages {
 		image := f.addImage(fmt.Sprint("registry.test/app:", n))
-		kubetest.EditStatus(t, f, image, func(image *v1alpha1.ClusterImage) { image.Status = model.Status })
+		kubetest.EditStatus(t, f, image, func(image *v1alpha1.ClusterImage) {
+			image.Status = model.Status
+			image.Status.ExportedUID = image.UID
+		})
 		references = append(references, image.Spec.Image)
 	}
 	export := f.addExport("large", v1alpha1.ClusterImageExportSpec{AdditionalImages: references})

@@ -1,6 +1,8 @@
 package webhook
 
 import (
+	"strings"
+
 	"k8s.io/utils/lru"
 
 	"github.com/imagevault/imagevault/internal/imageref"
@@ -18,8 +20,8 @@ type image struct {
 	err error
 	// ticket is the signed name in a rescued reference.
 	ticket string
-	// copyOf is set in place of that if the host is not, or is no longer, the rescue address. It is the
-	// digest that the reference claims to be a copy of, and counts only once that is exported.
+	// copyOf is set in place of that if the host may be an earlier rescue address. It is the digest that
+	// the reference claims to be a copy of, and counts only once that is exported.
 	copyOf string
 	// canary says that this is the empty image that `serve` makes up.
 	canary bool
@@ -42,7 +44,7 @@ func (p parser) parse(written string) *image {
 		return &image{written: written, err: err}
 	}
 	parsed := &image{written: written, ref: ref}
-	parsed.seeThroughRescue(p.rescueAddress != "" && ref.Host == p.rescueAddress)
+	parsed.seeThroughRescue(p.rescueAddress)
 	parsed.name = parsed.ref.String()
 	p.known.Add(written, parsed)
 	return parsed
@@ -50,7 +52,7 @@ func (p parser) parse(written string) *image {
 
 // seeThroughRescue need not check the signature. With a false one `serve` gives the node nothing, and with
 // a true one the digest that the reference names. Any other host may give anything that has that digest.
-func (i *image) seeThroughRescue(served bool) {
+func (i *image) seeThroughRescue(address string) {
 	t, ok := ticket.Read(i.ref.Path)
 	if !ok {
 		return
@@ -58,10 +60,10 @@ func (i *image) seeThroughRescue(served bool) {
 	i.canary = t.Repository == ticket.Canary && i.ref.Digest == ""
 	switch original, known := store.ParseRepository(t.Repository); {
 	case !known || t.Digest != i.ref.Digest:
-	case served:
+	case address != "" && i.ref.Host == address:
 		original.Tag, original.Digest = i.ref.Tag, i.ref.Digest
 		i.ticket, i.ref = i.ref.Path, original
-	default:
+	case address == "" || strings.HasPrefix(i.ref.Host, "127.0.0.1:"): // rescue is off now, or has left its default address
 		i.copyOf = original.At(t.Digest).String()
 	}
 }

@@ -53,7 +53,7 @@ func TestRescuesOfAnEarlierInstallAreKnownWithRescueOff(t *testing.T) {
 	f.Add(t, f.pod(image))
 	f.export(image)
 	signed := func(repository string) string {
-		return rescueAddress + "/" + ticket.Key("key").Sign(ticket.Ticket{Repository: repository, Digest: digest.Digest(someDigest)})
+		return rescueAddress + "/" + ticket.Key("key").Sign(ticket.Ticket{Repository: repository, Digest: digest.Digest(someDigest), Expires: time.Now()})
 	}
 	canary := f.pod(signed(ticket.Canary))
 	canary.Namespace = f.own

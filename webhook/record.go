@@ -37,7 +37,9 @@ func (r *recorder) record(ctx context.Context, wanted *image, sighted []use) (er
 func (r *recorder) recordIn(ctx context.Context, store string, wanted *image, uses []imagestate.Use) error {
 	return r.update(ctx, store, wanted, uses, func(record *v1alpha1.ClusterImage) error {
 		before := record.DeepCopy()
-		imagestate.RanAs(record, wanted.ref)
+		if wanted.ref.Digest != "" {
+			imagestate.RanAs(record, wanted.ref)
+		}
 		imagestate.Used(record, uses, time.Now())
 		// The digests go first, so that a crash in between loses none.
 		return cmp.Or(r.recordLeftDigest(ctx, before, record, wanted), r.recordOtherDigests(ctx, record, wanted, uses))
