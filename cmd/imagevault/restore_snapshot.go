@@ -62,9 +62,7 @@ func selectSnapshot(ctx context.Context, s *store.Store, name, namespace string,
 		case chosen.pins[ref] != image.Digest:
 			chosen.refs = append(chosen.refs, ref.At(image.Digest))
 		}
-		if image.Running.Validate() == nil {
-			chosen.refs = append(chosen.refs, ref.At(image.Running))
-		}
+		chosen.refs = append(chosen.refs, image.Held()[1:]...)
 	}
 	if chosen.refs = firstOfEach(chosen.refs, imageref.Ref.String); len(chosen.refs) == 0 {
 		return selection{}, fmt.Errorf("snapshot %s has no image from %s", snapshot.Name, cmp.Or(namespace, "any namespace"))

@@ -76,8 +76,10 @@ func (r Recovery) holdLost(ctx context.Context, a *holdAudit) (failures error) {
 		images, err := r.Store.SnapshotImages(ctx, snapshot)
 		failures = errors.Join(failures, err)
 		for _, image := range images {
-			if ref := image.Reference.At(image.Digest); recovered[ref] {
-				failures = errors.Join(failures, r.hold(ctx, a, Hold{Reference: ref, Digest: image.Digest, Holder: snapshot.Holder}))
+			for _, ref := range image.Held() {
+				if recovered[ref] {
+					failures = errors.Join(failures, r.hold(ctx, a, Hold{Reference: ref, Digest: ref.Digest, Holder: snapshot.Holder}))
+				}
 			}
 		}
 	}

@@ -44,6 +44,15 @@ type SnapshotImage struct {
 	Archive string `json:"archive,omitempty"`
 }
 
+// Held lists what the snapshot holds for the image, by digest.
+func (i SnapshotImage) Held() []imageref.Ref {
+	held := []imageref.Ref{i.Reference.At(i.Digest)}
+	if i.Running.Validate() == nil {
+		held = append(held, i.Reference.At(i.Running))
+	}
+	return held
+}
+
 func (s Snapshot) prefix() string       { return snapshotsPrefix + shortHash(s.Holder) + "/" }
 func (s Snapshot) partKey(n int) string { return fmt.Sprintf("%spart-%d.json", s.prefix(), n) }
 

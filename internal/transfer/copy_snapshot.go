@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,7 +23,9 @@ func (c *Copier) CopySnapshot(ctx context.Context, snapshot store.Snapshot) (mis
 	}
 	failures := make([]error, len(stored.Images))
 	Each(ctx, stored.Images, func(i int, image store.SnapshotImage) {
-		failures[i] = c.checkHeld(ctx, image.Reference.At(image.Digest), snapshot.Holder)
+		for _, ref := range image.Held() {
+			failures[i] = cmp.Or(failures[i], c.checkHeld(ctx, ref, snapshot.Holder))
+		}
 	})
 	var lacking []imageref.Ref
 	for i, err := range failures {

@@ -48,6 +48,7 @@ func seedRecords(b *testing.B, c client.Client, count int) records {
 			return err
 		}
 		record.Status = *model.Status.DeepCopy()
+		record.Status.ExportedUID = record.UID
 		record.Status.Digest = digest.FromString(record.Name).String()
 		return c.Status().Update(b.Context(), record)
 	})

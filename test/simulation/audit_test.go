@@ -213,6 +213,9 @@ func (a *audit) checkAtRest() {
 		}
 	}
 	a.checkSnapshots(s)
+	lost, err := store.LostImages(a.t.Context(), s)
+	require.NoError(a.t, err)
+	require.Empty(a.t, lost, "verify would say that these have lost their holds")
 	holds, err := s.Holds(a.t.Context())
 	require.NoError(a.t, err)
 	require.Zero(a.t, s.NewVerifier(store.Content).Verify(a.t.Context(), holds...))
@@ -228,7 +231,9 @@ func (a *audit) checkSnapshots(s *store.Store) {
 			if image.Reference.Digest == "" {
 				a.upstream.requireMeant(image.Reference, image.Digest, snapshot.Name)
 			}
-			require.NoError(a.t, a.find(s, image.Reference.At(image.Digest)), "%s lists %s", snapshot.Name, image.Reference)
+			for _, held := range image.Held() {
+				require.NoError(a.t, a.find(s, held), "%s lists %s", snapshot.Name, image.Reference)
+			}
 		}
 	}
 }
