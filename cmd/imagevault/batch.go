@@ -20,6 +20,8 @@ type batch struct {
 	results, progress *log.Logger // a Logger keeps concurrent lines whole
 	refs              []imageref.Ref
 	invalid           int
+	// refused are the refs that fail without being worked on.
+	refused map[imageref.Ref]error
 	// summary, if set, ends the closing line. Without it there is none.
 	summary func() string
 	// bars is nil unless the run is shown on a terminal.
@@ -47,7 +49,11 @@ func (b *batch) run(ctx context.Context, doing string, work func(imageref.Ref) (
 		} else {
 			defer b.bars.images.Increment()
 		}
-		if result, err := work(ref); err == nil {
+		result, err := "", b.refused[ref]
+		if err == nil {
+			result, err = work(ref)
+		}
+		if err == nil {
 			b.results.Print(result)
 			succeeded.Add(1)
 		} else if ctx.Err() == nil {

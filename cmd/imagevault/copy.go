@@ -53,8 +53,10 @@ func (f *copyFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	warnOfLost(cmd, from, args, chosen)
 	chosen.refs = heldReferences(slices.Concat(chosen.holds, chosen.parents))
+	if err := chosen.checkForLost(cmd, from, args); err != nil {
+		return err
+	}
 	images := chosen.batch(cmd)
 	if len(images.refs) == 0 && (len(args) > 0 || len(snapshots.finished) == 0) {
 		return cmp.Or(chosen.damage, errors.New("nothing to copy"))

@@ -68,7 +68,7 @@ func (f *forgetFlags) run(cmd *cobra.Command, args []string) error {
 	}
 	fmt.Fprintln(out, "imagevault prune would then free", describeGarbage(garbage))
 	if garbage.Refusal() != nil {
-		fmt.Fprintln(cmd.ErrOrStderr(), "that prune needs --force, since most of the store has no hold and no record of a release: see imagevault verify")
+		fmt.Fprintln(cmd.ErrOrStderr(), "that prune needs --force, since it would delete images that have lost their holds: see imagevault verify")
 	}
 	return nil
 }

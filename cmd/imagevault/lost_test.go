@@ -103,7 +103,7 @@ func TestLostHoldsAreNamedKeptAndRecovered(t *testing.T) {
 	stdout, _, err := execute(t, "", "verify")
 	assert.ErrorContains(t, err, "imagevault recover")
 	assert.Regexp(t, `^localhost/partial:v1 sha256:\w+ has lost its hold\n`+`localhost/signed:v1 sha256:\w+ has lost its hold\n`+
-		`(localhost:5000/moved:v1 sha256:\w+ has lost its hold\n){2}$`, stdout)
+		`(localhost:5000/moved:v1 sha256:\w+ has lost its hold\n){2}`+`localhost/signed@sha256:\w+ has lost the hold of snapshot nightly .*\n$`, stdout)
 	stdout, _, err = execute(t, "", "verify", "*/signed:*")
 	assert.Error(t, err)
 	assert.Regexp(t, `^localhost/signed:v1 sha256:\w+ has lost its hold\n$`, stdout)
@@ -150,4 +150,30 @@ func TestForgottenImagesAreNotLost(t *testing.T) {
 	succeed(t, "prune")
 	assert.NoDirExists(t, defaultStore+"/docker")
 	assert.NoDirExists(t, defaultStore+"/imagevault/released")
+}
+
+func TestStoreThatHasLostAllItsRecordsIsAdoptedOnlyOnRequest(t *testing.T) {
+	isolate(t)
+	unpackFormat1(t)
+	lose(t, "imagevault")
+	for _, args := range [][]string{{"list"}, {"verify"}, {"recover"}, {"export", "127.0.0.1:1/app:v1"}} {
+		_, _, err := execute(t, "", args...)
+		assert.ErrorContains(t, err, "create an empty imagevault/store.json", args)
+	}
+	require.NoDirExists(t, defaultStore+"/imagevault")
+	require.NoError(t, os.Mkdir(defaultStore+"/imagevault", 0o700))
+	require.NoError(t, os.WriteFile(identityFile, nil, 0o600))
+	succeed(t, "recover")
+	succeed(t, "verify", "localhost/signed:v1")
+}
+
+func TestHarmlessCausesOfALossAreNamed(t *testing.T) {
+	isolate(t)
+	unpackFormat1(t)
+	lose(t, "imagevault/holds")
+	for _, command := range []string{"verify", "prune"} {
+		_, _, err := execute(t, "", command)
+		assert.ErrorContains(t, err, "earlier version", command)
+		assert.ErrorContains(t, err, "modification times", command)
+	}
 }

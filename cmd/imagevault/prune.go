@@ -26,7 +26,7 @@ func newPruneCommand() *cobra.Command {
 		Short: "Delete what nothing holds",
 		Long: `Delete the images that nothing holds, the layers that only they use, and abandoned uploads. A prune waits
 for running exports, and new ones wait for it. It can be interrupted and run again. It refuses if most of
-the store has lost its holds without being released.`,
+the store has lost its holds without being released, or if a snapshot would lose an image that it did not release.`,
 		Example: `  imagevault prune --dry-run
   imagevault prune --store s3://images/prod`,
 		Args: noArguments,
@@ -34,7 +34,7 @@ the store has lost its holds without being released.`,
 	}
 	flags.register(cmd)
 	cmd.Flags().BoolVar(&flags.dryRun, "dry-run", false, "show what would go, and change nothing")
-	cmd.Flags().BoolVar(&flags.force, "force", false, "go on even if most of the store has no hold and was never released")
+	cmd.Flags().BoolVar(&flags.force, "force", false, "go on even if most of the store, or an image of a snapshot, has lost its holds")
 	return cmd
 }
 
@@ -75,6 +75,9 @@ func (f *pruneFlags) prune(ctx context.Context, s *store.Store) (*store.Garbage,
 func writeGarbage(cmd *cobra.Command, garbage *store.Garbage, deleted, moved, freed string) {
 	for _, image := range garbage.Lost {
 		fmt.Fprintf(cmd.ErrOrStderr(), "%s %s, which had no hold and no record of a release\n", deleted, image)
+	}
+	for _, l := range garbage.Listed {
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s all or part of %s, which %s lists\n", deleted, l.Reference, l.SnapshotName())
 	}
 	out := cmd.OutOrStdout()
 	for _, tag := range garbage.Moved {

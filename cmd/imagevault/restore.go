@@ -116,7 +116,7 @@ func (f *restoreFlags) choose(cmd *cobra.Command, s *store.Store, args []string)
 	}
 	chosen, err := selectStored(cmd.Context(), s, args)
 	if err == nil {
-		warnOfLost(cmd, s, args, chosen)
+		err = chosen.checkForLost(cmd, s, args)
 	}
 	return chosen, err
 }

@@ -27,6 +27,8 @@ type selection struct {
 	pins map[imageref.Ref]digest.Digest
 	// misses are the arguments that are invalid or name nothing.
 	misses []error
+	// refused are the refs that must fail, with the reasons.
+	refused map[imageref.Ref]error
 	// damage names holds that cannot be read. It must not keep a command from the others.
 	damage error
 }
@@ -60,7 +62,7 @@ func selectStored(ctx context.Context, s *store.Store, args []string) (selection
 // batch shows the misses, and counts them as failures.
 func (s selection) batch(cmd *cobra.Command) *batch {
 	images := newBatch(cmd)
-	images.refs = s.refs
+	images.refs, images.refused = s.refs, s.refused
 	for _, miss := range s.misses {
 		images.reject(miss)
 	}

@@ -24,7 +24,8 @@ func newVerifyCommand() *cobra.Command {
 		Short: "Read and hash stored images, and name the damaged ones",
 		Long: `Read and hash the named images, or all, with their links, tags and signatures. A REF is a reference or a
 glob. Each damaged image is printed with what is wrong, and the next export of it repairs it. So that
-no loss goes unnoticed, images that have lost their holds are printed too.`,
+no loss goes unnoticed, images that have lost their holds are printed too. Without a REF, it also reads
+each finished snapshot and checks its holds.`,
 		Example: `  imagevault verify --store s3://images/prod
   imagevault verify nginx:1.27 'ghcr.io/acme/*'`,
 		RunE: flags.run,
@@ -58,12 +59,33 @@ func (f *verifyFlags) run(cmd *cobra.Command, args []string) error {
 	if v.bars != nil {
 		v.bars.close()
 	}
-	v.lost, err = lostAmong(cmd, s, args, chosen)
+	unheld, tagsErr := unheldTags(ctx, s, chosen)
+	v.lost, err = lostAmong(ctx, s, args, chosen, unheld)
 	for _, image := range v.lost {
 		v.results.Printf("%s has lost its hold", image)
 	}
+	if len(args) == 0 {
+		err = errors.Join(err, v.verifySnapshots(ctx, s))
+	}
 	v.progress.Printf("%s sound, %s hashed", english.Plural(int(v.sound.Load()), "image", ""), formatSize(v.verifier.Hashed()))
-	return errors.Join(s.IdentityError(), chosen.damage, err, v.outcome(ctx, len(images)))
+	return errors.Join(s.IdentityError(), chosen.damage, tagsErr, err, v.outcome(ctx, len(images)))
+}
+
+func (v *verification) verifySnapshots(ctx context.Context, s *store.Store) error {
+	lost, err := store.LostSnapshotHolds(ctx, s)
+	if store.Lacks(err) {
+		err = fmt.Errorf("%w\nput such files back from a copy of the store, or give the snapshot up with imagevault forget --holder HOLDER '*'", err)
+	} else if err != nil {
+		err = fmt.Errorf("cannot check the snapshots: %w", err)
+	}
+	for _, l := range lost {
+		v.results.Printf("%s has lost the hold of %s", l.Reference, l.SnapshotName())
+	}
+	if len(lost) == 0 {
+		return err
+	}
+	return errors.Join(err, fmt.Errorf("snapshots lack %s with no record of a release: run imagevault recover, which needs no registry; %s",
+		english.Plural(len(lost), "hold", ""), store.HarmlessForSnapshot))
 }
 
 // groupByImage puts together the holds of one reference and digest, which may keep different parts of it.
@@ -103,7 +125,7 @@ func (v *verification) outcome(ctx context.Context, total int) error {
 	}
 	if n := len(v.lost); n > 0 {
 		failures = append(failures, fmt.Sprintf("found %s with no hold and no record of a release: run imagevault recover, which needs no registry, "+
-			"to keep and restore such images, or imagevault prune to delete them", english.Plural(n, "image", "")))
+			"to keep and restore such images, or imagevault prune to delete them; %s", english.Plural(n, "image", ""), store.HarmlessLoss))
 	}
 	if err := v.verifier.MarkError(); err != nil {
 		failures = append(failures, fmt.Sprintf("exports will not know what was found until verify runs with the right to write: %v", err))

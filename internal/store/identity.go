@@ -6,6 +6,9 @@ import (
 	"github.com/imagevault/imagevault/internal/fault"
 )
 
+// adoption is left to the user, since a prune would delete what has no hold in a stranger's registry.
+const adoption = "if you know that this was an imagevault store, create an empty " + identityKey + " in it and run imagevault recover"
+
 // OpenForReading is Open that also accepts a store whose store.json is missing or damaged. Such a
 // store has no ID and refuses every change, because nothing says which format it has.
 func OpenForReading(ctx context.Context, backend Backend) (*Store, error) {
@@ -17,8 +20,10 @@ func OpenForReading(ctx context.Context, backend Backend) (*Store, error) {
 		state = "missing"
 		if used, ours, listErr := inspectLocation(ctx, backend); listErr != nil {
 			return nil, listErr
-		} else if !used || !ours {
+		} else if !used {
 			return nil, err
+		} else if !ours {
+			return nil, failure(NotAStore, "there is no store at %s, only a registry with none of imagevault's records: check the location; %s", backend, adoption)
 		}
 	default:
 		return s, err

@@ -19,6 +19,8 @@ type repositoryLinks struct {
 	manifests map[digest.Digest]manifestLink
 	// tags has a link for each digest that each tag has had.
 	tags []manifestLink
+	// current has the link of each tag itself. A listing does not show its digest.
+	current []manifestLink
 }
 
 // manifestLink makes a manifest part of a repository or, if it has a tag, part of that tag's history.
@@ -46,7 +48,7 @@ func scanLinks(ctx context.Context, backend Backend, prefix string) (map[string]
 			continue
 		}
 		key, known := parseKey(object.Key)
-		if !known || key.kind != revisionKind && key.kind != tagHistoryKind {
+		if !known || key.kind != revisionKind && key.kind != tagHistoryKind && key.kind != tagKind {
 			continue
 		}
 		repository := byName[key.repository]
@@ -59,13 +61,27 @@ func scanLinks(ctx context.Context, backend Backend, prefix string) (map[string]
 			byHash[repository.hash] = repository
 		}
 		link := manifestLink{object.Key, key.tag, key.digest, object.Modified}
-		if key.kind == revisionKind {
+		switch key.kind {
+		case revisionKind:
 			repository.manifests[key.digest] = link
-		} else {
+		case tagKind:
+			repository.current = append(repository.current, link)
+		default:
 			repository.tags = append(repository.tags, link)
 		}
 	}
 	return byHash, nil
+}
+
+// newest returns the digest of the last written of a tag's links that are eligible, if there is one.
+func (r *repositoryLinks) newest(tag string, eligible func(manifestLink) bool) digest.Digest {
+	var newest manifestLink
+	for _, link := range r.tags {
+		if link.tag == tag && eligible(link) && !link.written.Before(newest.written) {
+			newest = link
+		}
+	}
+	return newest.digest
 }
 
 func newRepositoryLinks(name string) *repositoryLinks {

@@ -14,6 +14,10 @@ import (
 	"github.com/imagevault/imagevault/internal/imageref"
 )
 
+// HarmlessLoss names what else looks like a lost hold, for messages that report one.
+const HarmlessLoss = "the cause may be harmless, since a forget by an earlier version looks the same, " +
+	"as does a store that was copied without its modification times"
+
 // LostImage is in the store with no hold, although nobody released it and no export of it was interrupted.
 type LostImage struct {
 	// Reference is zero if the repository has a long name, which only the hold could undo.
@@ -57,6 +61,7 @@ func LostImages(ctx context.Context, s *Store) ([]LostImage, error) {
 type holdAudit struct {
 	backend      Backend
 	repositories map[string]*repositoryLinks
+	holds        map[string]imageID
 	// held, released and interrupted are by the key of a release mark. The times are those of the newest
 	// link that each record explains, since an image can be pruned and exported again by a program that
 	// knows nothing of these records.
@@ -76,12 +81,42 @@ func auditHolds(ctx context.Context, backend Backend) (_ *holdAudit, err error) 
 	if a.repositories, err = scanLinks(ctx, backend, repositoriesPrefix); err != nil {
 		return nil, err
 	}
-	for _, step := range []func(context.Context) error{a.readNotices, a.readHolds, a.readMarks, a.findLost} {
+	for _, step := range []func(context.Context) error{a.readTags, a.readNotices, a.readHolds, a.readMarks, a.findLost} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
 	}
 	return a, nil
+}
+
+// readTags counts a tag's own link as part of its history, where the history lacks that digest.
+func (a *holdAudit) readTags(ctx context.Context) error {
+	var links []*manifestLink
+	for _, r := range a.repositories {
+		for i := range r.current {
+			links = append(links, &r.current[i])
+		}
+	}
+	err := inParallel(ctx, len(links), func(ctx context.Context, i int) error {
+		data, err := read(ctx, a.backend, links[i].key)
+		if Lacks(err) {
+			return nil
+		}
+		links[i].digest = digest.Digest(data)
+		return err
+	})
+	for _, r := range a.repositories {
+		known := map[manifestLink]bool{}
+		for _, link := range r.tags {
+			known[manifestLink{tag: link.tag, digest: link.digest}] = true
+		}
+		for _, link := range r.current {
+			if _, linked := r.manifests[link.digest]; linked && !known[manifestLink{tag: link.tag, digest: link.digest}] {
+				r.tags = append(r.tags, link)
+			}
+		}
+	}
+	return err
 }
 
 func (a *holdAudit) readNotices(ctx context.Context) error {
@@ -116,9 +151,9 @@ func (a *holdAudit) readNotices(ctx context.Context) error {
 	return nil
 }
 
-func (a *holdAudit) readHolds(ctx context.Context) error {
-	holds, err := listHoldKeys(ctx, a.backend, holdsPrefix)
-	for _, id := range holds {
+func (a *holdAudit) readHolds(ctx context.Context) (err error) {
+	a.holds, err = listHoldKeys(ctx, a.backend, holdsPrefix)
+	for _, id := range a.holds {
 		if !a.held[id.referenceMark()] {
 			a.heldImages++
 		}

@@ -13,7 +13,7 @@ const writersPatience = 30 * time.Minute
 
 // Prune deletes what no hold reaches, and returns what that was. It waits for running writers, and
 // new ones wait for it. It may be stopped at any point, and run again. If most of the store has lost its
-// holds, it deletes nothing and returns the garbage's Refusal.
+// holds, or a snapshot would lose an image, it deletes nothing and returns the garbage's Refusal.
 func (s *Store) Prune(ctx context.Context) (*Garbage, error) {
 	return pruneUnless(ctx, s, (*Garbage).Refusal)
 }

@@ -31,6 +31,8 @@ type Garbage struct {
 	Bytes int64
 	// Lost are the images among all this that nobody is known to have released.
 	Lost []LostImage
+	// Listed are the images that go, wholly or in part, although a snapshot lists them and did not release them.
+	Listed []LostSnapshotHold
 
 	keys  [kinds][]string
 	audit *holdAudit
@@ -85,6 +87,9 @@ func (s *Store) findGarbage(ctx context.Context, now time.Time, released []Hold)
 	v.keys[repairedKind] = slices.Collect(maps.Keys(v.repaired))
 	v.UploadsError = v.addUploads(ctx, s.backend)
 	if v.Moved, err = s.strayTags(ctx, v.heldTags, reached); err != nil {
+		return nil, err
+	}
+	if err := v.findListed(ctx, s); err != nil {
 		return nil, err
 	}
 	return new(v.Garbage), nil

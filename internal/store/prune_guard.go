@@ -31,14 +31,27 @@ func (a *holdAudit) blobsOfLost(ctx context.Context) (map[digest.Digest]bool, er
 }
 
 // Refusal is an error of the reason HoldsLost if the lost images outweigh the held ones, in number or
-// in bytes. What was released counts on neither side.
+// in bytes, or if a snapshot would lose an image. What was released counts on neither side.
 func (g *Garbage) Refusal() error {
-	if len(g.Lost) <= g.audit.heldImages && g.lostBytes <= g.heldBytes {
-		return nil
+	const advice = "run imagevault verify to list them, and then imagevault recover to keep them or imagevault prune --force to delete them"
+	switch {
+	case len(g.Lost) > g.audit.heldImages || g.lostBytes > g.heldBytes:
+		return failure(HoldsLost, "refusing to prune, since most of %s has no hold although no release is recorded (%d of %d images, such as %s): %s; %s",
+			g.audit.backend, len(g.Lost), len(g.Lost)+g.audit.heldImages, g.Lost[0], advice, HarmlessLoss)
+	case len(g.Listed) > 0:
+		return failure(HoldsLost, "refusing to prune, since snapshots in %s have lost their holds on images that would be deleted (%d, such as %s of %s): %s; %s",
+			g.audit.backend, len(g.Listed), g.Listed[0].Reference, g.Listed[0].SnapshotName(), advice, HarmlessForSnapshot)
 	}
-	return failure(HoldsLost, "refusing to prune, since most of %s has no hold although no release is recorded (%d of %d images, such as %s): "+
-		"run imagevault verify to list them, and then imagevault recover to keep them or imagevault prune --force to delete them",
-		g.audit.backend, len(g.Lost), len(g.Lost)+g.audit.heldImages, g.Lost[0])
+	return nil
+}
+
+// unlinked has the keys of the links to manifests that the prune deletes.
+func (g *Garbage) unlinked() map[string]bool {
+	unlinked := map[string]bool{}
+	for _, key := range g.keys[revisionKind] {
+		unlinked[key] = true
+	}
+	return unlinked
 }
 
 // markGarbage marks as released what the prune is about to unlink. Otherwise, after an interruption,
@@ -48,10 +61,7 @@ func (g *Garbage) markGarbage(ctx context.Context, l *lease) ([]string, error) {
 	for _, image := range g.Lost {
 		marks = append(marks, image.mark())
 	}
-	unlinked := map[string]bool{}
-	for _, key := range g.keys[revisionKind] {
-		unlinked[key] = true
-	}
+	unlinked := g.unlinked()
 	for _, repository := range g.audit.repositories {
 		for _, link := range repository.manifests {
 			if mark := repository.id(link).manifestMark(); unlinked[link.key] && !g.audit.isReleased(mark, link) {

@@ -20,6 +20,8 @@ type Recovery struct {
 	Store *Store
 	// Recovered is called with each hold that is written.
 	Recovered func(Hold)
+	// Pointed is called with each tag that had lost its own link, and the digest that was chosen for it.
+	Pointed func(imageref.Ref, digest.Digest)
 }
 
 // Run goes on past an image that cannot be held, and names each in its error.
@@ -29,7 +31,7 @@ func (r Recovery) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(r.replaceDamaged(ctx, a), r.holdLost(ctx, a))
+		return errors.Join(r.replaceDamaged(ctx, a), r.holdLost(ctx, a), r.holdListed(ctx, a))
 	})
 }
 
@@ -54,34 +56,23 @@ func (r Recovery) replaceDamaged(ctx context.Context, a *holdAudit) (failures er
 	return failures
 }
 
-// holdLost gives each lost image to the command line, since nothing says who held it, and to the
-// snapshots that list it.
+// holdLost gives each lost image to the command line, since nothing says who held it.
 func (r Recovery) holdLost(ctx context.Context, a *holdAudit) (failures error) {
-	recovered := map[imageref.Ref]bool{}
 	for _, image := range a.lost {
 		if !image.repository.named() {
 			failures = errors.Join(failures, fmt.Errorf("cannot hold %s, whose name is not in the store: export it as REPOSITORY@DIGEST, which needs no registry", image))
 			continue
 		}
-		err := r.hold(ctx, a, Hold{Reference: image.Reference, Digest: image.Digest, Holder: CommandLine})
-		recovered[image.Reference.At(image.Digest)] = err == nil
-		failures = errors.Join(failures, err)
+		failures = errors.Join(failures, r.hold(ctx, a, Hold{Reference: image.Reference, Digest: image.Digest, Holder: CommandLine}))
 	}
-	if len(recovered) == 0 {
-		return failures
-	}
-	snapshots, err := r.Store.Snapshots(ctx)
-	failures = errors.Join(failures, err)
-	for _, snapshot := range snapshots {
-		images, err := r.Store.SnapshotImages(ctx, snapshot)
-		failures = errors.Join(failures, err)
-		for _, image := range images {
-			for _, ref := range image.Held() {
-				if recovered[ref] {
-					failures = errors.Join(failures, r.hold(ctx, a, Hold{Reference: ref, Digest: ref.Digest, Holder: snapshot.Holder}))
-				}
-			}
-		}
+	return failures
+}
+
+// holdListed gives snapshots the holds that they have lost, whoever else holds the images.
+func (r Recovery) holdListed(ctx context.Context, a *holdAudit) error {
+	lost, failures := lostSnapshotHolds(ctx, r.Store, a.holds)
+	for _, l := range lost {
+		failures = errors.Join(failures, r.hold(ctx, a, l.hold()))
 	}
 	return failures
 }
@@ -90,7 +81,7 @@ func (r Recovery) hold(ctx context.Context, a *holdAudit, hold Hold) error {
 	if held, err := r.Store.Held(ctx, hold.Reference, hold.Digest, hold.Holder); err != nil || held.Digest != "" {
 		return err
 	}
-	if err := r.commit(ctx, a.repositories[hold.imageID().repositoryHash], hold); err != nil {
+	if err := r.commit(ctx, a, hold); err != nil {
 		return fmt.Errorf("cannot hold %s %s: %w", hold.Reference, hold.Digest, err)
 	}
 	r.Recovered(hold)
@@ -99,11 +90,15 @@ func (r Recovery) hold(ctx context.Context, a *holdAudit, hold Hold) error {
 
 // commit keeps every platform and attachment that is there. The hold gets the time of the image's link,
 // so that it does not pass for newer than later exports, and it moves no tag.
-func (r Recovery) commit(ctx context.Context, links *repositoryLinks, hold Hold) error {
+func (r Recovery) commit(ctx context.Context, a *holdAudit, hold Hold) error {
 	s, ref := r.Store, hold.Reference
 	root, err := s.Manifest(ctx, ref, hold.Digest)
 	if err != nil {
 		return err
+	}
+	links := a.repositories[hold.imageID().repositoryHash]
+	if links == nil {
+		return errors.New("it was stored after the recovery began: run imagevault recover again")
 	}
 	fetch := func(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) { return s.Manifest(ctx, ref, d) }
 	graph, err := manifest.LoadPart(ctx, root, fetch, func(_ *manifest.Manifest, child ocispec.Descriptor) bool {
@@ -118,32 +113,51 @@ func (r Recovery) commit(ctx context.Context, links *repositoryLinks, hold Hold)
 	if hold.Platforms, err = graph.Platforms(func(config ocispec.Descriptor) (io.ReadCloser, error) { return s.OpenBlob(ctx, config) }); err != nil {
 		return err
 	}
-	if hold.Attachments, err = r.attachments(ctx, links, graph); err != nil {
+	if hold.Attachments, err = r.attachments(ctx, ref, links, graph); err != nil {
 		return err
 	}
 	arrival, err := s.Receive(ctx, s, hold, func(ctx context.Context, blobs []ocispec.Descriptor) error { return s.checkBlobs(ctx, ref, blobs) })
 	if err != nil {
 		return err
 	}
-	tagLost := false
-	if ref.Digest == "" {
-		_, err := s.Tagged(ctx, ref)
-		if tagLost = Lacks(err); err != nil && !tagLost {
-			return err
-		}
+	if ref.Digest != "" {
+		return arrival.Commit(ctx, false)
 	}
-	return arrival.Commit(ctx, tagLost)
+	current, err := s.Tagged(ctx, ref)
+	if Lacks(err) {
+		current, err = r.pointTag(ctx, a, links, hold)
+	}
+	if err != nil {
+		return err
+	}
+	// Setting a tag to the digest that it has puts that digest back into its history.
+	return arrival.Commit(ctx, current == hold.Digest)
+}
+
+// pointTag gives a tag that has lost its own link the newest digest in its history that is held or lost.
+func (r Recovery) pointTag(ctx context.Context, a *holdAudit, links *repositoryLinks, hold Hold) (digest.Digest, error) {
+	ref := hold.Reference
+	newest := cmp.Or(links.newest(ref.Tag, func(link manifestLink) bool {
+		mark := imageID{links.hash, hold.imageID().referenceHash, link.digest}.referenceMark()
+		_, linked := links.manifests[link.digest]
+		return linked && (a.held[mark] || !a.explains(mark, link))
+	}), hold.Digest)
+	if err := r.Store.putTags(ctx, ref, map[string]digest.Digest{ref.Tag: newest}); err != nil {
+		return "", err
+	}
+	r.Pointed(ref, newest)
+	return newest, nil
 }
 
 // attachments finds those of a graph by their tags, and then those of the attachments.
-func (r Recovery) attachments(ctx context.Context, links *repositoryLinks, graph *manifest.Graph) (found []manifest.Attachment, _ error) {
+func (r Recovery) attachments(ctx context.Context, ref imageref.Ref, links *repositoryLinks, graph *manifest.Graph) (found []manifest.Attachment, _ error) {
 	var subjects []digest.Digest
 	for _, m := range graph.Manifests() {
 		subjects = append(subjects, m.Digest)
 	}
 	for i := 0; i < len(subjects); i++ {
 		for _, tag := range append(manifest.CosignTags(subjects[i]), manifest.FallbackTag(subjects[i])) {
-			tagged, err := r.taggedAttachments(ctx, links, subjects[i], tag)
+			tagged, err := r.taggedAttachments(ctx, ref, links, subjects[i], tag)
 			if err != nil && !Lacks(err) {
 				return nil, err
 			}
@@ -159,7 +173,7 @@ func (r Recovery) attachments(ctx context.Context, links *repositoryLinks, graph
 
 // taggedAttachments returns the referrers that a fallback tag lists, or all that a tag of cosign has
 // meant, with its current digest first.
-func (r Recovery) taggedAttachments(ctx context.Context, links *repositoryLinks, subject digest.Digest, tag string) (found []manifest.Attachment, _ error) {
+func (r Recovery) taggedAttachments(ctx context.Context, ref imageref.Ref, links *repositoryLinks, subject digest.Digest, tag string) (found []manifest.Attachment, _ error) {
 	for _, link := range links.tags {
 		if link.tag == tag {
 			found = append(found, manifest.Attachment{Subject: subject, Digest: link.digest, Tag: tag})
@@ -168,14 +182,16 @@ func (r Recovery) taggedAttachments(ctx context.Context, links *repositoryLinks,
 	if len(found) == 0 {
 		return nil, nil
 	}
-	current, err := r.Store.Tagged(ctx, withTag(links.ref, tag))
-	if err != nil {
+	current, err := r.Store.Tagged(ctx, withTag(ref, tag))
+	if Lacks(err) {
+		current = links.newest(tag, func(manifestLink) bool { return true })
+	} else if err != nil {
 		return nil, err
 	}
 	if tag != manifest.FallbackTag(subject) {
 		return append([]manifest.Attachment{{Subject: subject, Digest: current, Tag: tag}}, found...), nil // Receive drops the repeat
 	}
-	list, err := r.Store.Manifest(ctx, links.ref, current)
+	list, err := r.Store.Manifest(ctx, ref, current)
 	if err != nil {
 		return nil, err
 	}

@@ -30,10 +30,25 @@ func (s *Store) Release(ctx context.Context, holds ...Hold) error {
 	for _, hold := range holds {
 		keys[holdKey(hold)] = hold.imageID()
 	}
-	return release(ctx, s.backend, keys)
+	records, err := snapshotReleases(ctx, s.backend, holds)
+	if err != nil {
+		return err
+	}
+	record := func() error {
+		return inParallel(ctx, len(records), func(ctx context.Context, i int) error { return s.backend.Put(ctx, records[i], nil) })
+	}
+	unrecorded := record()
+	if err := unlessFull(unrecorded); err != nil {
+		return err
+	}
+	if err := release(ctx, s.backend, keys); err != nil || unrecorded == nil {
+		return err
+	}
+	return unlessFull(record()) // the deletions may have made room
 }
 
-// ReleaseHolder gives up all of one holder's holds, even those that cannot be read.
+// ReleaseHolder gives up all of one holder's holds, even those that cannot be read. A holder's snapshot
+// must be removed first.
 func (s *Store) ReleaseHolder(ctx context.Context, holder string) error {
 	keys, err := listHoldKeys(ctx, s.backend, holdsPrefix)
 	if err != nil {

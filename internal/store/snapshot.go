@@ -17,6 +17,10 @@ import (
 const (
 	snapshotsPrefix = "imagevault/snapshots/"
 	snapshotFile    = "snapshot.json"
+	// finishedFile follows the record, and tells a snapshot that has lost it from an unfinished one.
+	finishedFile = "finished"
+	// releaseFiles starts the names of empty objects, one for each hold that the snapshot gave up.
+	releaseFiles = "released-"
 )
 
 // Snapshot says what a cluster referred to at one time. It is written after its holds and its parts.
@@ -56,6 +60,12 @@ func (i SnapshotImage) Held() []imageref.Ref {
 func (s Snapshot) prefix() string       { return snapshotsPrefix + shortHash(s.Holder) + "/" }
 func (s Snapshot) partKey(n int) string { return fmt.Sprintf("%spart-%d.json", s.prefix(), n) }
 
+func (s Snapshot) finishedMark() entry { return entry{s.prefix() + finishedFile, []byte(s.Holder)} }
+
+func (s Snapshot) releaseKey(id imageID) string {
+	return s.prefix() + releaseFiles + id.repositoryHash + "-" + digestName(id.digest)
+}
+
 // PutSnapshotPart lists images that the snapshot holds already.
 func (s *Store) PutSnapshotPart(ctx context.Context, snapshot Snapshot, n int, images []SnapshotImage) error {
 	return putJSON(ctx, s.backend, snapshot.partKey(n), append([]SnapshotImage{}, images...))
@@ -68,7 +78,11 @@ func (s *Store) FinishSnapshot(ctx context.Context, snapshot Snapshot, desired i
 		return err
 	}
 	snapshot.Images, snapshot.Missing = len(images), desired-len(images)
-	return putJSON(ctx, s.backend, snapshot.prefix()+snapshotFile, snapshot)
+	if err := putJSON(ctx, s.backend, snapshot.prefix()+snapshotFile, snapshot); err != nil {
+		return err
+	}
+	mark := snapshot.finishedMark()
+	return s.backend.Put(ctx, mark.key, mark.data)
 }
 
 // SnapshotImages reads a snapshot's parts.
@@ -123,11 +137,15 @@ func (s *Store) RemoveSnapshot(ctx context.Context, snapshot Snapshot) error {
 	if err := s.removeArchives(ctx, snapshot); err != nil {
 		return err
 	}
-	if err := s.deleteWhere(ctx, snapshot.prefix(), func(key string) bool { return path.Base(key) == snapshotFile }); err != nil {
-		return err
+	// In this order, an interruption leaves nothing that looks lost.
+	for _, pattern := range []string{finishedFile, snapshotFile, "part-*.json", releaseFiles + "*"} {
+		err := s.deleteWhere(ctx, snapshot.prefix(), func(key string) bool {
+			matches, _ := path.Match(pattern, path.Base(key))
+			return matches
+		})
+		if err != nil {
+			return err
+		}
 	}
-	return s.deleteWhere(ctx, snapshot.prefix(), func(key string) bool {
-		isPart, _ := path.Match("part-*.json", path.Base(key))
-		return isPart
-	})
+	return nil
 }

@@ -16,7 +16,7 @@ type StoredSnapshot struct {
 
 	snapshot Snapshot
 	from     *Store
-	// objects are in the order of writing: the parts, and then the record.
+	// objects are in the order of writing: the parts, the record and the finished mark.
 	objects []entry
 }
 
@@ -36,7 +36,7 @@ func LoadSnapshot(ctx context.Context, from *Store, snapshot Snapshot) (*StoredS
 	if err != nil {
 		return nil, err
 	}
-	stored.objects = append(stored.objects, entry{key, record})
+	stored.objects = append(stored.objects, entry{key, record}, snapshot.finishedMark())
 	return stored, nil
 }
 

@@ -69,7 +69,7 @@ func OpenOrCreate(ctx context.Context, backend Backend) (*Store, error) {
 		return s, err
 	}
 	if used && !ours {
-		return nil, failure(ForeignRegistry, "%s already holds a registry that imagevault did not write: choose an empty prefix or directory", backend)
+		return nil, failure(ForeignRegistry, "%s already holds a registry that imagevault did not write: choose an empty prefix or directory; %s", backend, adoption)
 	}
 	return writeIdentity(ctx, backend)
 }
