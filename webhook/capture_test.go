@@ -139,3 +139,21 @@ func TestPullSecretsComeFromCurrentPods(t *testing.T) {
 	require.NoError(t, f.Delete(t.Context(), run(f.namespace, "old")))
 	run(f.Namespace(t, nil), "new")
 }
+
+func TestEveryNamespacesPullSecretIsRecorded(t *testing.T) {
+	const image = "private.test/app:1"
+	f := newFixture(t)
+	var want []v1alpha1.SecretReference
+	for range v1alpha1.MaxImagePullSecrets + 4 {
+		pod := f.pod(image)
+		pod.Namespace = f.Namespace(t, nil)
+		pod.Spec.ImagePullSecrets = []corev1.LocalObjectReference{{Name: "login"}}
+		f.Add(t, pod)
+		want = append(want, v1alpha1.SecretReference{Namespace: pod.Namespace, Name: "login"})
+	}
+	f.addPolicy("default", v1alpha1.ImagePolicySpec{})
+	record := kubetest.Await(t, f, f.record(image), func(record *v1alpha1.ClusterImage) bool {
+		return len(record.Status.ImagePullSecrets) >= len(want)
+	})
+	require.ElementsMatch(t, want, record.Status.ImagePullSecrets)
+}
