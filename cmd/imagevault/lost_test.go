@@ -103,7 +103,7 @@ func TestLostHoldsAreNamedKeptAndRecovered(t *testing.T) {
 	stdout, _, err := execute(t, "", "verify")
 	assert.ErrorContains(t, err, "imagevault recover")
 	assert.Regexp(t, `^localhost/partial:v1 sha256:\w+ has lost its hold\n`+`localhost/signed:v1 sha256:\w+ has lost its hold\n`+
-		`(localhost:5000/moved:v1 sha256:\w+ has lost its hold\n){2}`+`localhost/signed@sha256:\w+ has lost the hold of snapshot nightly .*\n$`, stdout)
+		`(localhost:5000/moved:v1 sha256:\w+ has lost its hold\n){2}`+`((localhost/signed|localhost:5000/moved)@sha256:\w+ has lost the hold of snapshot nightly .*\n){2}$`, stdout)
 	stdout, _, err = execute(t, "", "verify", "*/signed:*")
 	assert.Error(t, err)
 	assert.Regexp(t, `^localhost/signed:v1 sha256:\w+ has lost its hold\n$`, stdout)

@@ -86,10 +86,16 @@ func podOf(namespace string, images ...string) *corev1.Pod {
 }
 
 func (in *installation) addRunning(image string, d digest.Digest) {
+	ref, err := imageref.Parse(image)
+	require.NoError(in.t, err)
+	in.addReported(image, ref.At(d).String())
+}
+
+func (in *installation) addReported(image, imageID string) {
 	pod := podOf(in.shop, image)
 	in.Add(in.t, pod)
 	kubetest.EditStatus(in.t, in, pod, func(pod *corev1.Pod) {
-		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "a", Image: image, ImageID: "r.test/any@" + d.String()}}
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "a", Image: image, ImageID: imageID}}
 	})
 }
 

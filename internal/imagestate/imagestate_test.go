@@ -76,8 +76,8 @@ func used(uses ...imagestate.Use) event {
 }
 
 // run is a container of a pod that is some minutes old.
-func run(d digest.Digest, age time.Duration) imagestate.Use {
-	return imagestate.Use{Observation: imagestate.Observation{Started: true, Digest: d, Since: now.Add(-age * time.Minute)}}
+func run(d digest.Digest, minutesAgo int) imagestate.Use {
+	return imagestate.Use{Observation: imagestate.Observation{Started: true, Digest: d, Since: now.Add(-time.Duration(minutesAgo) * time.Minute)}}
 }
 
 func requested(image *v1alpha1.ClusterImage) {

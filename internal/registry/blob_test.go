@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 
@@ -68,7 +69,7 @@ func TestADamagedBlobNeverArrivesWhole(t *testing.T) {
 func TestNoPartIsGivenOfAMarkedBlob(t *testing.T) {
 	v := start(t, registry.Config{Anonymous: true})
 	path, data := v.exportLayer(100)
-	mark := "imagevault/damage/sha256-" + digest.FromBytes(data).Encoded() + "/1.found"
+	mark := "imagevault/damage/sha256-" + digest.FromBytes(data).Encoded() + "/" + strings.Repeat("A", 26) + ".found"
 	require.NoError(t, v.backend.Put(t.Context(), mark, nil))
 	assert.Equal(t, http.StatusInternalServerError, v.get(path, "Range", "bytes=50-").status)
 	assert.Equal(t, string(data), v.get(path).body, "the whole is hashed, which counts for more than a mark")
