@@ -17,7 +17,7 @@ import (
 func (p *pass) dispatch(ctx context.Context, waiting []*v1alpha1.ClusterImage) error {
 	taken, err := p.shares(ctx)
 	for items := p.dueItems(waiting); err == nil && p.store.Ready() && p.freeSlots() > 0; {
-		if items = p.startable(items, taken); len(items) == 0 {
+		if items = p.startable(items, taken); len(items) == 0 || p.stillRefused(ctx, work.Export) {
 			break
 		}
 		p.lead(items, taken)

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -32,8 +34,27 @@ func (p *pass) launch(ctx context.Context, name string, order work.Order, images
 	p.active = append(p.active, &run{job: job})
 }
 
+// stillRefused tries a Job as a dry run after a refusal, so that images are not claimed and freed again and again.
+func (p *pass) stillRefused(ctx context.Context, task work.Task) bool {
+	if p.refusals.last(p.store.UID).IsZero() {
+		return false
+	}
+	err := p.client.Create(ctx, p.newJob(newJobName(task), task, nil), client.DryRunAll)
+	if err != nil {
+		p.jobRefused(err)
+	}
+	return err != nil
+}
+
 // jobRefused leaves a store ready through a passing error, since one that is not may open a policy.
 func (p *pass) jobRefused(err error) {
+	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota") && len(p.active) > 0 {
+		// The store's own Jobs fill the quota, which is then only a lower limit on them.
+		p.refusals.forget(p.store.UID)
+		p.refusals.add(p.store.UID, p.now)
+		p.due(p.now.Add(refusalDelay))
+		return
+	}
 	fault := work.Fault{Reason: "JobRefused", Message: fmt.Sprintf("Cannot create a Job; check spec.job and the quotas of namespace %s: %v", p.Namespace, err)}
 	if failingFor := p.refusals.add(p.store.UID, p.now); !p.store.Ready() || failingFor > refusalPatience {
 		p.storeFails(fault)

@@ -1,6 +1,7 @@
 package exporter
 
 import (
+	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -238,4 +240,47 @@ func TestOtherEndsAreNoMishap(t *testing.T) {
 	} {
 		assert.Nil(t, r.mishap(), name)
 	}
+}
+
+// limitJobs plays the quota controller too, with the given number of Jobs in use and no room for more.
+func (f *fixture) limitJobs(count string) *corev1.ResourceQuota {
+	full := corev1.ResourceList{"count/jobs.batch": resource.MustParse(count)}
+	quota := &corev1.ResourceQuota{ObjectMeta: f.named("jobs"), Spec: corev1.ResourceQuotaSpec{Hard: full}}
+	f.Add(f.t, quota)
+	kubetest.EditStatus(f.t, f, quota, func(quota *corev1.ResourceQuota) { quota.Status = corev1.ResourceQuotaStatus{Hard: full, Used: full} })
+	kubetest.Eventually(f.t, "the quota holds", func() bool {
+		trial := &batchv1.Job{ObjectMeta: f.named("trial")}
+		trial.Spec.Template.Spec = corev1.PodSpec{RestartPolicy: corev1.RestartPolicyNever, Containers: []corev1.Container{{Name: "c", Image: "i"}}}
+		return apierrors.IsForbidden(f.Create(f.t.Context(), trial, client.DryRunAll))
+	})
+	return quota
+}
+
+func TestQuotaThatTheStoresOwnJobsFillIsNoFault(t *testing.T) {
+	p := &pass{env: &env{}, now: time.Now(), store: &v1alpha1.ImageStore{}, active: []*run{{}}}
+	p.storeWorks(storeID)
+	for range 100 {
+		p.now = p.now.Add(refusalDelay)
+		p.jobRefused(apierrors.NewForbidden(batchv1.Resource("jobs"), "export", errors.New("exceeded quota: jobs, requested: count/jobs.batch=1")))
+	}
+	assert.True(t, p.store.Ready())
+	assert.Nil(t, jobsTrouble(p.store))
+}
+
+func TestImageIsNotClaimedAgainWhileJobsAreRefused(t *testing.T) {
+	f := newReadyFixture(t, nil)
+	quota := f.limitJobs("0")
+	image := f.awaitImage(f.addImage("registry.test/app:1"), "JobRefused")
+	f.awaitStore("JobRefused") // after many tries
+	history, err := client.NewWithWatch(f.Config, client.Options{Scheme: f.Scheme()})
+	require.NoError(t, err)
+	changes, err := history.Watch(t.Context(), &v1alpha1.ClusterImageList{}, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: image.ResourceVersion}})
+	require.NoError(t, err)
+	defer changes.Stop()
+	next := (<-changes.ResultChan()).Object.(*v1alpha1.ClusterImage)
+	require.Equal(t, "StoreNotReady", kube.Ready(next.Status.Conditions).Reason)
+
+	require.NoError(t, f.Delete(t.Context(), quota))
+	f.passProbe(storeID)
+	f.nextJob(work.Export).succeed()
 }
