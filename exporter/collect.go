@@ -2,9 +2,11 @@ package exporter
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
+	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -122,7 +124,8 @@ func (p *pass) answerExport(ctx context.Context, r *run, end *ending) error {
 			before := image.DeepCopy()
 			changed = image
 			p.applyEnding(image, index, r, end)
-			return p.recordLeftDigest(ctx, before, image)
+			answer, _ := end.answerOn(index)
+			return errors.Join(p.recordLeftDigest(ctx, before, image), p.recordDigest(ctx, before, digest.Digest(answer.LeftOut)))
 		})
 		if err == nil {
 			p.announceMishap(r, changed)

@@ -64,7 +64,16 @@ func (p *pass) recordLeftDigest(ctx context.Context, before, after *v1alpha1.Clu
 	if err != nil || before.Status.Digest == "" && slices.ContainsFunc(related, stores) {
 		return err
 	}
-	own, err := p.writer().Ensure(ctx, p.store.Name, tag.At(left), origin(before))
+	return p.recordDigest(ctx, before, left)
+}
+
+// recordDigest gives a digest that ran under a tag a ClusterImage. The digest may be empty.
+func (p *pass) recordDigest(ctx context.Context, before *v1alpha1.ClusterImage, d digest.Digest) error {
+	tag, err := imageref.Parse(before.Spec.Image)
+	if err != nil || d.Validate() != nil {
+		return nil
+	}
+	own, err := p.writer().Ensure(ctx, p.store.Name, tag.At(d), origin(before))
 	if err != nil {
 		return err
 	}

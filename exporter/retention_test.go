@@ -145,3 +145,13 @@ func TestFormerDigestInheritsThePullSecrets(t *testing.T) {
 	require.Equal(t, "private.test/app@"+someDigest, former.Reference)
 	require.Len(t, former.Logins, 1)
 }
+
+func TestRunningDigestThatAJobLeftOutGetsARecord(t *testing.T) {
+	f, ran := newReadyFixture(t, nil), digest.FromString("ran").String()
+	image := f.addExported("registry.test/prod:1")
+	kubetest.EditStatus(t, f, image, func(image *v1alpha1.ClusterImage) {
+		image.Status.Running = &v1alpha1.Running{Digest: ran, ReportedAs: "registry.test/dev@" + ran, Since: metav1.Now()}
+	})
+	f.nextJob(work.Export).answerAll(work.Answer{Digest: someDigest, LeftOut: ran})
+	require.Equal(t, []string{"registry.test/prod@" + ran}, f.nextJob(work.Export).references())
+}

@@ -22,11 +22,19 @@ func (m *memory) lackIn(store string, used slot) (_ lack, lacking bool) {
 	if !m.exported(record) {
 		return lack{store: store, image: used.name}, true
 	}
-	if used.running == "" || used.running.String() == record.Status.Digest {
+	running := used.run.Digest
+	if running == "" || running.String() == record.Status.Digest {
 		return lack{}, false
 	}
-	moved := lack{store, used.name, used.running}
-	return moved, !m.exported(m.recordFor(moved))
+	moved := lack{store, used.name, running}
+	own := m.recordFor(moved)
+	if !used.run.Foreign {
+		return moved, !m.exported(own)
+	}
+	// A digest of another repository is usually a twin. Only a Job can tell, and it asks for a record if not.
+	undecided := record.Status.Running != nil && record.Status.Running.Digest == running.String() &&
+		(record.Outrun() || record.Status.Move == v1alpha1.MoveRunning)
+	return moved, (undecided || own != nil) && !m.exported(own) && !m.exported(m.recordOf(store, m.parse(used.run.ReportedAs)))
 }
 
 // recordFor returns the ClusterImage whose export would end a lack, or nil.

@@ -133,8 +133,11 @@ func (s *sweeper) usedByPods() sets.Set[string] {
 func addUsesOf(used sets.Set[string], p *pod) {
 	for _, each := range p.slots {
 		addUse(used, each.image)
-		if each.running != "" {
-			used.Insert(each.ref.At(each.running).String())
+		if each.run.Digest != "" {
+			used.Insert(each.ref.At(each.run.Digest).String())
+		}
+		if each.run.Foreign {
+			used.Insert(each.run.ReportedAs)
 		}
 	}
 }

@@ -4,11 +4,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -75,4 +77,24 @@ func TestPodThatCameAndWentBetweenSweepsCountsOnce(t *testing.T) {
 	s.podChanged(brief, nil)
 	require.Equal(t, []string{"a.test/cron:1"}, s.usedByPods().UnsortedList())
 	require.Empty(t, s.usedByPods())
+}
+
+func TestDigestThatRunsIsUsedWhateverTheNodeCallsIt(t *testing.T) {
+	const tag = "a.test/prod:stable"
+	for name, c := range map[string]struct {
+		generation     int64
+		image, imageID string
+	}{
+		"another repository":                  {1, tag, "a.test/dev@" + someDigest},
+		"another tag, after an update":        {2, "a.test/prod:1.0", "a.test/prod@" + someDigest},
+		"another repository, after an update": {2, "a.test/dev:rc", "a.test/dev@" + someDigest},
+	} {
+		used := sets.New[string]()
+		addUsesOf(used, newParser(Options{}).summarise(&corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Generation: c.generation},
+			Spec:       corev1.PodSpec{NodeName: "node", Containers: []corev1.Container{{Image: tag}}},
+			Status:     corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{ContainerID: "containerd://1", Image: c.image, ImageID: c.imageID}}},
+		}))
+		assert.Subset(t, used.UnsortedList(), []string{c.imageID, "a.test/prod@" + someDigest}, name)
+	}
 }

@@ -60,7 +60,7 @@ func (m *memory) measurePods(set kube.SetGauge) {
 			}
 			rescued += kube.OneIf(s.ticket != "")
 			for _, store := range m.storesFor(p, s.ref) {
-				key := runningImage{store, s.name, s.running}
+				key := runningImage{store, s.name, s.run.Digest}
 				if oldest, known := running[key]; !known || oldest.since.After(p.CreationTimestamp.Time) {
 					running[key] = oldestUse{s, p.CreationTimestamp.Time}
 				}

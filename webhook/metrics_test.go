@@ -16,6 +16,7 @@ import (
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/policy"
+	"github.com/imagevault/imagevault/internal/workload"
 )
 
 func TestMetricsCountWhatRunsAndWhatWasDenied(t *testing.T) {
@@ -58,7 +59,7 @@ func TestAWaitForABackupRunsFromTheRecordOrElseTheOldestPod(t *testing.T) {
 		}
 		keepIn(m.stores)(&v1alpha1.ImageStore{ObjectMeta: metav1.ObjectMeta{Name: "default"}})
 		for _, age := range []time.Duration{10 * time.Second, 30 * time.Second, 20 * time.Second} {
-			keepIn(m.pods)(&pod{ObjectMeta: aged(age), slots: []slot{{image: m.parse(tag), started: true, running: digest.Digest(someDigest)}}})
+			keepIn(m.pods)(&pod{ObjectMeta: aged(age), slots: []slot{{image: m.parse(tag), started: true, run: workload.Run{Digest: digest.Digest(someDigest)}}}})
 		}
 		require.Equal(t, [2]float64{1, 30}, measure())
 

@@ -8,7 +8,6 @@ import (
 	"time"
 	"unique"
 
-	"github.com/opencontainers/go-digest"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -58,9 +57,10 @@ type slot struct {
 	current, noticed bool
 	// started is true if a node has made a container from this image, and cannotPull if the node fails to get it.
 	started, cannotPull bool
-	// run is what the node reports under a bare tag. Running is its digest, unless that is of another repository.
-	run     workload.Run
-	running digest.Digest
+	// leftOver is true for a container that was seen to start from an earlier image, under whose name it is recorded.
+	leftOver bool
+	// run is what the node reports under a bare tag.
+	run workload.Run
 	// beforeRescue is what a rescued container's image was.
 	beforeRescue string
 }
@@ -182,14 +182,14 @@ func (s *slot) readStatus(status *corev1.ContainerStatus, source *corev1.Pod, la
 		s.current = workload.Describes(status, s.ref, 0) // a generation of 1 may be that of an old pod's first update
 	}
 	s.started = s.current && s.containerID != 0
-	s.run = workload.RunOf(status, s.ref, s.current)
+	s.leftOver = !s.current && last != nil && last.containerID == s.containerID && (last.started || last.leftOver)
+	if !s.leftOver {
+		s.run = workload.RunOf(status, s.ref, s.current)
+	}
 	if last != nil && last.started && last.written == s.written && last.containerID == s.containerID && last.run.Digest != "" {
 		s.run = last.run // a container's imageID changes when the node pulls a twin, but what it runs does not
 	}
 	s.run.Digest = unique.Make(s.run.Digest).Value() // many pods share it
-	if !s.run.Foreign {
-		s.running = s.run.Digest
-	}
 }
 
 func pullFailed(waiting *corev1.ContainerStateWaiting) bool {

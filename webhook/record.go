@@ -91,7 +91,9 @@ func (r *recorder) recordOtherDigests(ctx context.Context, record *v1alpha1.Clus
 	}
 	for d, uses := range byDigest {
 		err = errors.Join(err, r.update(ctx, record.Spec.Store, r.parse(tag.ref.At(d).String()), uses, func(own *v1alpha1.ClusterImage) error {
-			imagestate.RanAs(own, tag.ref)
+			if slices.ContainsFunc(uses, func(u imagestate.Use) bool { return u.Started }) {
+				imagestate.RanAs(own, tag.ref)
+			}
 			imagestate.Used(own, uses, time.Now())
 			return nil
 		}))

@@ -97,7 +97,7 @@ func (r *recorder) isNews(wanted *image, u use) bool {
 		return false
 	}
 	own := r.recordOf(u.store, r.parse(wanted.ref.At(u.Digest).String()))
-	return own == nil || own.Status.Disuse != nil || !slices.Contains(own.Status.RanAs, wanted.name)
+	return own == nil || own.Status.Disuse != nil || u.Started && !slices.Contains(own.Status.RanAs, wanted.name)
 }
 
 // remember reports whether there was room for the use.
@@ -107,7 +107,7 @@ func (r *recorder) remember(name string, u use) bool {
 	if slices.ContainsFunc(r.sightings[name], u.equal) {
 		return true
 	}
-	if !u.Started && (r.sightingCount >= maxSightings || r.sightingsOf[u.Namespace] >= maxSightingsEach) {
+	if !u.Started && u.Digest == "" && (r.sightingCount >= maxSightings || r.sightingsOf[u.Namespace] >= maxSightingsEach) {
 		return false
 	}
 	r.sightings[name] = append(r.sightings[name], u)

@@ -96,3 +96,17 @@ func TestStatusOfTheEarlierImageSaysNothingOfTheNewOne(t *testing.T) {
 	require.Equal(t, second, running.Digest, "a new container is of the new image, whatever the node calls that")
 	require.Equal(t, "registry.test/app:1", running.ReportedAs)
 }
+
+func TestDigestOfAnUpdatedPodIsRecordedWithoutMovingItsTag(t *testing.T) {
+	const tag = "registry.test/app:stable"
+	f := newFixture(t)
+	f.addPolicy("default", v1alpha1.ImagePolicySpec{})
+	f.stop() // the next manager has not seen the pod before its update
+	pod := f.pod(tag)
+	f.Add(t, pod)
+	kubetest.Edit(t, f, pod, func(pod *corev1.Pod) { pod.Spec.ActiveDeadlineSeconds = new(int64(3600)) })
+	f.report(pod, "1", "registry.test/app:1.0", "registry.test/app@"+someDigest)
+	f.start()
+	require.Empty(t, f.awaitRecord("registry.test/app@"+someDigest).Status.RanAs)
+	require.Nil(t, f.awaitRecord(tag).Status.Running)
+}

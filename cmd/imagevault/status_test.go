@@ -247,3 +247,22 @@ func TestStatusThatCannotTellSaysWhy(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "production\n:4\n", contexts)
 }
+
+func TestStatusWantsADigestOfAnotherRepositoryUntilAJobHasLookedAtIt(t *testing.T) {
+	in, image := newInstallation(t), "r.test/prod:1"
+	tag := in.addRecord(image, func(status *v1alpha1.ClusterImageStatus) {
+		exportedAs(newDigest)(status)
+		status.Running = &v1alpha1.Running{Digest: oldDigest.String(), Since: metav1.Now()}
+	})
+	in.addReported(image, "r.test/dev@"+oldDigest.String())
+	assert.Equal(t, map[string]string{image: "TagMoved"}, in.report().reasons())
+
+	kubetest.EditStatus(t, in, tag, func(tag *v1alpha1.ClusterImage) { tag.Status.Running.Tried = true })
+	assert.True(t, in.report().Complete, "the Job found a twin, or nothing to store")
+
+	in.addRecord("r.test/prod@"+oldDigest.String(), func(*v1alpha1.ClusterImageStatus) {})
+	assert.False(t, in.report().Complete, "the Job found it in the tag's repository")
+
+	in.addRecord("r.test/dev:1", exportedAs(oldDigest))
+	assert.True(t, in.report().Complete, "it is stored under the name that the node gives it")
+}

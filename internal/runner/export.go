@@ -47,7 +47,7 @@ func (e *export) run(ctx context.Context, roots *x509.CertPool) (work.Report, er
 		if err == nil {
 			e.succeed(index, exported)
 		} else if ctx.Err() == nil { // otherwise the image is not to blame, and stays pending
-			e.fail(index, err, absent(ctx, s, image))
+			e.fail(index, err, absent(ctx, s, image), exported.LeftOut)
 		}
 	})
 	// Successes come first, because a report that is too long loses its end.
@@ -121,6 +121,7 @@ func absent(ctx context.Context, s *store.Store, image work.Image) bool {
 
 func (e *export) succeed(index int, exported transfer.Exported) {
 	answer := work.Answer{Index: index, Digest: exported.Digest.String(), Size: exported.Size, Platforms: exported.Platforms, Public: exported.Public}
+	answer.LeftOut = exported.LeftOut.String()
 	switch {
 	case exported.SourceError != nil:
 		answer.Fault = publish(cmp.Or(exported.AttachmentError, exported.SourceError)) // a lost signature matters more
@@ -136,9 +137,9 @@ func (e *export) succeed(index int, exported transfer.Exported) {
 	e.succeeded = append(e.succeeded, answer)
 }
 
-func (e *export) fail(index int, err error, absent bool) {
+func (e *export) fail(index int, err error, absent bool, leftOut digest.Digest) {
 	e.logger.Printf("failed %q: %v", e.order.Images[index].Reference, err)
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
-	e.failed = append(e.failed, work.Answer{Index: index, Fault: publish(err), Absent: absent})
+	e.failed = append(e.failed, work.Answer{Index: index, Fault: publish(err), Absent: absent, LeftOut: leftOut.String()})
 }

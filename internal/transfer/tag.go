@@ -53,53 +53,62 @@ func (e *Exporter) ExportRunning(ctx context.Context, tag imageref.Ref, running 
 	case tagErr != nil && fault.ReasonOf(tagErr) != source.NotFound: // with no answer, a twin cannot be ruled out
 		return e.adoptLeased(ctx, tag, tag, tagErr)
 	}
-	chosen, err := e.chooseDigest(ctx, stored, current, running, logins)
-	switch {
-	case err != nil:
+	chosen, distinct, err := e.chooseDigest(ctx, stored, current, running, logins)
+	if err != nil {
 		return Exported{}, err
-	case current != nil && (chosen == "" || chosen == current.Root.Digest):
-		return e.copyOrFallBack(ctx, tag, current, logins)
 	}
-	return e.ExportAs(ctx, tag, chosen, logins)
+	var exported Exported
+	if current != nil && (chosen == "" || chosen == current.Root.Digest) {
+		exported, err = e.copyOrFallBack(ctx, tag, current, logins)
+	} else {
+		exported, err = e.ExportAs(ctx, tag, chosen, logins)
+	}
+	if distinct && chosen != running.Digest && running.at(tag).Repository() != tag.Repository() {
+		exported.LeftOut = running.Digest
+	}
+	return exported, err
 }
 
 // chooseDigest is for a running digest that is neither the stored tag's nor the registry's. Current is
-// nil if the registry has no such tag. An empty result leaves the choice to the registry.
-func (e *Exporter) chooseDigest(ctx context.Context, stored storedTag, current *source.Image, running Running, logins []source.Login) (digest.Digest, error) {
-	ran, err := e.loadRunning(ctx, stored.ref, running, logins)
+// nil if the registry has no such tag. An empty result leaves the choice to the registry. Distinct says
+// that the running image is no twin, and that only the registry has it.
+func (e *Exporter) chooseDigest(ctx context.Context, stored storedTag, current *source.Image, running Running, logins []source.Login) (_ digest.Digest, distinct bool, _ error) {
+	ran, err := storedGraph(ctx, e.Store, running.at(stored.ref))
+	unstored := ran == nil && err == nil
+	if unstored {
+		// The logins are for the tag's repository, so an image of another is looked for there, as a copy.
+		ran, err = e.loadUpstream(ctx, stored.ref.At(running.Digest), logins)
+	}
 	if err != nil || ran == nil {
-		return stored.own(), err
+		return stored.own(), false, err
 	}
 	if areTwins(stored.graph, ran) {
-		return stored.graph.Root.Digest, nil
+		return stored.graph.Root.Digest, false, nil
 	}
 	if current != nil {
 		upstream, err := e.loadPresent(ctx, stored.ref, current)
 		switch {
 		case err != nil:
-			return "", err
+			return "", false, err
 		case areTwins(upstream, ran):
-			return current.Root.Digest, nil
+			return current.Root.Digest, false, nil
 		case ran.Root.Config != nil && current.Root.Config == nil && !stored.had(running.Digest):
-			return stored.own(), nil // it may be one platform of an index that the tag has left
+			return stored.own(), unstored, nil // it may be one platform of an index that the tag has left
 		}
 	}
-	return stored.takeOrStay(ctx, running)
+	chosen, err := stored.takeOrStay(ctx, running)
+	return chosen, unstored, err
 }
 
-// loadRunning returns nil if the image is not to be had. The logins are for the tag's repository, so
-// an image of another is looked for there, as a copy, and in the store.
-func (e *Exporter) loadRunning(ctx context.Context, tag imageref.Ref, running Running, logins []source.Login) (*manifest.Graph, error) {
-	if graph, err := storedGraph(ctx, e.Store, running.at(tag)); graph != nil || err != nil {
-		return graph, err
-	}
-	image, err := e.Source.Resolve(ctx, tag.At(running.Digest), logins)
+// loadUpstream returns nil if the registry does not have the image.
+func (e *Exporter) loadUpstream(ctx context.Context, ref imageref.Ref, logins []source.Login) (*manifest.Graph, error) {
+	image, err := e.Source.Resolve(ctx, ref, logins)
 	if fault.ReasonOf(err) == source.NotFound {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	return e.loadPresent(ctx, tag, image)
+	return e.loadPresent(ctx, ref, image)
 }
 
 // loadPresent loads the manifests of an image. If one is missing there is nothing to compare, and it returns nil.

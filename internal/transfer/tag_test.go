@@ -73,3 +73,25 @@ func TestMirroredTagFollowsADigestOfItsOriginal(t *testing.T) {
 	v.export(t, original)
 	require.Equal(t, copied, v.exportRunning(t, mirror, running))
 }
+
+func TestDigestOfAnotherRepositoryIsLeftOutOnlyIfNothingElseStoresIt(t *testing.T) {
+	dev, prod, amd64 := upstream(t).Host+"/left-out/dev:rc", upstream(t).Host+"/left-out/prod:1", lab.RandomImage(t, "linux/amd64")
+	running := transfer.Running{Digest: digest.Digest(lab.Push(t, dev, amd64)), OtherName: parse(t, dev)}
+	leftOut := func(v *vault) digest.Digest {
+		exported, err := v.exporter("prod").ExportRunning(t.Context(), parse(t, prod), running, nil)
+		require.NoError(t, err)
+		return exported.LeftOut
+	}
+	lab.Push(t, prod, amd64)
+	require.Empty(t, leftOut(directoryVault(t)), "the tag has it")
+
+	pushIndexOf(t, prod, mutate.MediaType(amd64, types.OCIManifestSchema1))
+	require.Empty(t, leftOut(directoryVault(t)), "the tag has a twin")
+
+	lab.Push(t, prod, lab.RandomImage(t, "linux/amd64"))
+	require.Equal(t, running.Digest, leftOut(directoryVault(t)), "the tag has moved on")
+
+	v := directoryVault(t)
+	v.export(t, dev)
+	require.Empty(t, leftOut(v), "the store has it under the node's name for it")
+}

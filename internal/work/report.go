@@ -45,6 +45,8 @@ type Answer struct {
 	Public bool `json:"public,omitempty"`
 	// Fault beside a Digest is AttachmentFailed, or else says that the source failed and the store had the image.
 	Fault *Fault `json:"fault,omitempty"`
+	// LeftOut is a running digest of the tag's repository that needs a ClusterImage of its own.
+	LeftOut string `json:"leftOut,omitempty"`
 	// Absent says that the store does not hold an image that failed, or not whole.
 	Absent bool `json:"absent,omitempty"`
 }

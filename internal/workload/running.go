@@ -32,8 +32,8 @@ type Run struct {
 	Foreign bool
 }
 
-// RunOf reads a status, which is current if it is known to be about the tag. One that may not be gives a
-// digest only if the node has no tag for it any more. That digest did run, but maybe not under this tag.
+// RunOf reads a status, which is current if it is known to be about the tag. The digest of one that may not
+// be did run, but maybe not under this tag, so it is reported as itself.
 func RunOf(status *corev1.ContainerStatus, tag imageref.Ref, current bool) Run {
 	repository, pulled := imageID(status)
 	if tag.Digest != "" || pulled == "" {
@@ -41,23 +41,17 @@ func RunOf(status *corev1.ContainerStatus, tag imageref.Ref, current bool) Run {
 	}
 	if repository != tag.Repository() { // spares the parser in the usual case
 		from, err := imageref.Parse(repository)
-		switch {
-		case err != nil:
-			return Run{}
-		case from.Repository() == tag.Repository():
-		case current:
-			return Run{Digest: pulled, ReportedAs: from.At(pulled).String(), Foreign: true}
-		default:
+		if err != nil {
 			return Run{}
 		}
+		if from.Repository() != tag.Repository() {
+			return Run{Digest: pulled, ReportedAs: from.At(pulled).String(), Foreign: true}
+		}
 	}
-	untagged := digest.Digest(status.Image).Validate() == nil
-	switch {
-	case !current && untagged:
+	if !current {
 		return Run{Digest: pulled, ReportedAs: tag.At(pulled).String()}
-	case !current:
-		return Run{}
-	case untagged || status.Image == tag.String():
+	}
+	if status.Image == tag.String() || digest.Digest(status.Image).Validate() == nil { // the node may have no tag for it any more
 		return Run{Digest: pulled}
 	}
 	if named, err := imageref.Parse(status.Image); err == nil && named.Repository() == tag.Repository() && named.Digest == "" && named != tag {

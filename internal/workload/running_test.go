@@ -26,7 +26,7 @@ func TestWhatAStatusSaysOfATag(t *testing.T) {
 		"untagged, after an update":   {config, id, 2, false, workload.Run{Digest: d, ReportedAs: id}},
 		"known by another tag":        {"app:latest", id, 1, true, workload.Run{Digest: d, ReportedAs: "docker.io/library/app:latest"}},
 		"known in another repository": {"app:2", "a.test/app@" + d.String(), 1, true, workload.Run{Digest: d, ReportedAs: "a.test/app@" + d.String(), Foreign: true}},
-		"just after an update":        {"app:1", id, 2, false, workload.Run{}},
+		"just after an update":        {"app:1", id, 2, false, workload.Run{Digest: d, ReportedAs: id}},
 		"side-loaded":                 {"app:2", d.String(), 1, true, workload.Run{}},
 	} {
 		status := &corev1.ContainerStatus{Image: c.image, ImageID: c.imageID}
