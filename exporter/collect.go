@@ -2,7 +2,6 @@ package exporter
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -124,8 +123,12 @@ func (p *pass) answerExport(ctx context.Context, r *run, end *ending) error {
 			before := image.DeepCopy()
 			changed = image
 			p.applyEnding(image, index, r, end)
-			answer, _ := end.answerOn(index)
-			return errors.Join(p.recordLeftDigest(ctx, before, image), p.recordDigest(ctx, before, digest.Digest(answer.LeftOut)))
+			if answer, _ := end.answerOn(index); answer.Distinct {
+				if err := p.recordDigest(ctx, before, digest.Digest(answer.Checked)); err != nil {
+					return err
+				}
+			}
+			return p.recordLeftDigest(ctx, before, image)
 		})
 		if err == nil {
 			p.announceMishap(r, changed)

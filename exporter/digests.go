@@ -67,7 +67,7 @@ func (p *pass) recordLeftDigest(ctx context.Context, before, after *v1alpha1.Clu
 	return p.recordDigest(ctx, before, left)
 }
 
-// recordDigest gives a digest that ran under a tag a ClusterImage. The digest may be empty.
+// recordDigest gives a digest that ran under a tag a ClusterImage.
 func (p *pass) recordDigest(ctx context.Context, before *v1alpha1.ClusterImage, d digest.Digest) error {
 	tag, err := imageref.Parse(before.Spec.Image)
 	if err != nil || d.Validate() != nil {

@@ -30,13 +30,13 @@ func (p *pass) launch(ctx context.Context, name string, order work.Order, images
 		p.jobRefused(err)
 		return
 	}
-	p.refusals.forget(p.store.UID)
+	p.refusals.endSeries(p.store.UID)
 	p.active = append(p.active, &run{job: job})
 }
 
 // stillRefused tries a Job as a dry run after a refusal, so that images are not claimed and freed again and again.
 func (p *pass) stillRefused(ctx context.Context, task work.Task) bool {
-	if p.refusals.last(p.store.UID).IsZero() {
+	if series := p.refusals.of(p.store.UID); series.first.IsZero() && p.now.Sub(series.last) > refusalPatience {
 		return false
 	}
 	err := p.client.Create(ctx, p.newJob(newJobName(task), task, nil), client.DryRunAll)
@@ -48,9 +48,10 @@ func (p *pass) stillRefused(ctx context.Context, task work.Task) bool {
 
 // jobRefused leaves a store ready through a passing error, since one that is not may open a policy.
 func (p *pass) jobRefused(err error) {
-	if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota") && len(p.active) > 0 {
+	ownJobsCount := len(p.active) > 0 || p.now.Sub(p.refusals.of(p.store.UID).jobEnded) <= quotaLag
+	if ownJobsCount && apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota") {
 		// The store's own Jobs fill the quota, which is then only a lower limit on them.
-		p.refusals.forget(p.store.UID)
+		p.refusals.endSeries(p.store.UID)
 		p.refusals.add(p.store.UID, p.now)
 		p.due(p.now.Add(refusalDelay))
 		return

@@ -146,12 +146,13 @@ func TestFormerDigestInheritsThePullSecrets(t *testing.T) {
 	require.Len(t, former.Logins, 1)
 }
 
-func TestRunningDigestThatAJobLeftOutGetsARecord(t *testing.T) {
+func TestForeignDigestThatAJobFindsDistinctGetsARecord(t *testing.T) {
 	f, ran := newReadyFixture(t, nil), digest.FromString("ran").String()
 	image := f.addExported("registry.test/prod:1")
 	kubetest.EditStatus(t, f, image, func(image *v1alpha1.ClusterImage) {
-		image.Status.Running = &v1alpha1.Running{Digest: ran, ReportedAs: "registry.test/dev@" + ran, Since: metav1.Now()}
+		seen := imagestate.Observation{Digest: digest.Digest(ran), ReportedAs: "registry.test/dev@" + ran}
+		imagestate.Used(image, []imagestate.Use{{Observation: seen}}, time.Now())
 	})
-	f.nextJob(work.Export).answerAll(work.Answer{Digest: someDigest, LeftOut: ran})
+	f.nextJob(work.Export).answerAll(work.Answer{Digest: someDigest, Checked: ran, Distinct: true})
 	require.Equal(t, []string{"registry.test/prod@" + ran}, f.nextJob(work.Export).references())
 }

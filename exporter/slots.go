@@ -10,7 +10,7 @@ import (
 
 // freeSlots is none for a moment after the API server failed to create a Job.
 func (p *pass) freeSlots() int {
-	if !p.due(p.refusals.last(p.store.UID).Add(refusalDelay)) {
+	if !p.due(p.refusals.of(p.store.UID).last.Add(refusalDelay)) {
 		return 0
 	}
 	return int(p.store.Spec.MaxConcurrentJobs) - len(p.active)

@@ -72,6 +72,9 @@ func (p *pass) run(ctx context.Context) (err error) {
 	if err := p.deleteJobs(ctx, ended); err != nil {
 		return err
 	}
+	if len(ended) > 0 {
+		p.refusals.jobEnded(p.store.UID, p.now)
+	}
 	p.countTraffic(ended)
 	return errors.Join(p.startJobs(ctx), p.save(ctx))
 }

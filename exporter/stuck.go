@@ -42,7 +42,7 @@ func (p *pass) judgeJobs(ctx context.Context, ended []*run) error {
 		p.setCondition(v1alpha1.ConditionJobsHealthy, metav1.ConditionTrue, "JobsRun", "Jobs start and answer.")
 	case stuck != nil && !running:
 		p.setCondition(v1alpha1.ConditionJobsHealthy, metav1.ConditionFalse, stuck.Reason, stuck.Message)
-	case len(p.active)+len(ended) == 0 && jobsTrouble(p.store) != nil && p.due(p.refusals.last(p.store.UID).Add(refusalPatience)):
+	case len(p.active)+len(ended) == 0 && jobsTrouble(p.store) != nil && p.due(p.refusals.of(p.store.UID).last.Add(refusalPatience)):
 		return p.forgetTroubleIfIdle(ctx)
 	}
 	return nil

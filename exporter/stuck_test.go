@@ -267,6 +267,19 @@ func TestQuotaThatTheStoresOwnJobsFillIsNoFault(t *testing.T) {
 	assert.Nil(t, jobsTrouble(p.store))
 }
 
+func TestQuotaThatStillCountsADeletedJobIsNoFault(t *testing.T) {
+	p := &pass{env: &env{}, now: time.Now(), store: &v1alpha1.ImageStore{}}
+	p.storeWorks(storeID)
+	full := apierrors.NewForbidden(batchv1.Resource("jobs"), "export", errors.New("exceeded quota: jobs, requested: count/jobs.batch=1"))
+	p.refusals.jobEnded(p.store.UID, p.now)
+	p.jobRefused(full)
+	assert.Nil(t, jobsTrouble(p.store))
+
+	p.now = p.now.Add(quotaLag + time.Second)
+	p.jobRefused(full)
+	assert.NotNil(t, jobsTrouble(p.store))
+}
+
 func TestImageIsNotClaimedAgainWhileJobsAreRefused(t *testing.T) {
 	f := newReadyFixture(t, nil)
 	quota := f.limitJobs("0")

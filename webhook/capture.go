@@ -58,7 +58,7 @@ func (c *capture) imageChanged(old, current *v1alpha1.ClusterImage) {
 		old.Status.Phase == v1alpha1.PhaseExported && current.Status.Phase != v1alpha1.PhaseExported:
 		c.resync.raise() // it may have stood for any reference with that digest
 	case current.Requested() && !old.Requested(), // it needs today's pull secrets
-		current.Status.Running != nil && old.Status.Job != "" && current.Status.Job == "": // other digests may need records now
+		(current.Status.Running != nil || len(old.Status.ForeignDigests) > 0) && old.Status.Job != "" && current.Status.Job == "": // other digests may need records now
 		c.queue.Add(c.parse(current.Spec.Image).name)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 )
 
@@ -31,10 +32,9 @@ func (m *memory) lackIn(store string, used slot) (_ lack, lacking bool) {
 	if !used.run.Foreign {
 		return moved, !m.exported(own)
 	}
-	// A digest of another repository is usually a twin. Only a Job can tell, and it asks for a record if not.
-	undecided := record.Status.Running != nil && record.Status.Running.Digest == running.String() &&
-		(record.Outrun() || record.Status.Move == v1alpha1.MoveRunning)
-	return moved, (undecided || own != nil) && !m.exported(own) && !m.exported(m.recordOf(store, m.parse(used.run.ReportedAs)))
+	// A digest of another repository is usually a twin, but only a Job can tell.
+	covered := imagestate.VerdictOn(record, running) == v1alpha1.DigestCovered
+	return moved, !covered && !m.exported(own) && !m.exported(m.recordOf(store, m.parse(used.run.ReportedAs)))
 }
 
 // recordFor returns the ClusterImage whose export would end a lack, or nil.

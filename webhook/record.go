@@ -101,7 +101,8 @@ func (r *recorder) recordOtherDigests(ctx context.Context, record *v1alpha1.Clus
 	return err
 }
 
-// needsOwnRecord reports whether a pod runs a digest of the tag's repository that the tag's record does not stand for.
+// needsOwnRecord reports whether a pod runs a digest that the tag's record does not stand for.
 func needsOwnRecord(record *v1alpha1.ClusterImage, tag *image, u imagestate.Use) bool {
-	return u.Digest != "" && u.Digest != imagestate.StandsFor(record, tag.ref) && imagestate.InRepository(tag.ref, u.ReportedAs)
+	return u.Digest != "" && u.Digest != imagestate.StandsFor(record, tag.ref) &&
+		(imagestate.InRepository(tag.ref, u.ReportedAs) || imagestate.VerdictOn(record, u.Digest) == v1alpha1.DigestDistinct)
 }

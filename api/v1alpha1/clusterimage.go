@@ -124,6 +124,9 @@ type ClusterImageStatus struct {
 	Disuse *Disuse `json:"disuse,omitempty"`
 	// +optional
 	Running *Running `json:"running,omitempty"`
+	// ForeignDigests run under this tag, although their nodes report them under another repository.
+	// +optional
+	ForeignDigests []ForeignDigest `json:"foreignDigests,omitempty"`
 	// RanAs has up to two references under which this digest has run. It is set only on the
 	// ClusterImage of a digest that ran under a tag.
 	// +optional

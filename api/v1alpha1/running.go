@@ -16,6 +16,27 @@ type Running struct {
 	Tried bool `json:"tried,omitempty"`
 }
 
+// ForeignDigest is a digest that a node runs under a tag, but reports under another repository.
+type ForeignDigest struct {
+	Digest string `json:"digest"`
+	// ReportedAs is the node's name for the image.
+	ReportedAs string `json:"reportedAs"`
+	// Verdict is empty until a Job has compared the digest with the stored tag.
+	// +optional
+	Verdict DigestVerdict `json:"verdict,omitempty"`
+}
+
+// DigestVerdict says whether a ForeignDigest needs a backup of its own.
+// +kubebuilder:validation:Enum=Covered;Distinct
+type DigestVerdict string
+
+const (
+	// DigestCovered means that the stored tag stands for the digest.
+	DigestCovered DigestVerdict = "Covered"
+	// DigestDistinct means that the digest is another image, which gets its own ClusterImage.
+	DigestDistinct DigestVerdict = "Distinct"
+)
+
 // Move is why the stored tag is being moved.
 // +kubebuilder:validation:Enum=Requested;Running
 type Move string

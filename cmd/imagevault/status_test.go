@@ -250,18 +250,17 @@ func TestStatusThatCannotTellSaysWhy(t *testing.T) {
 
 func TestStatusWantsADigestOfAnotherRepositoryUntilAJobHasLookedAtIt(t *testing.T) {
 	in, image := newInstallation(t), "r.test/prod:1"
-	tag := in.addRecord(image, func(status *v1alpha1.ClusterImageStatus) {
-		exportedAs(newDigest)(status)
-		status.Running = &v1alpha1.Running{Digest: oldDigest.String(), Since: metav1.Now()}
-	})
-	in.addReported(image, "r.test/dev@"+oldDigest.String())
-	assert.Equal(t, map[string]string{image: "TagMoved"}, in.report().reasons())
+	tag, reported := in.addRecord(image, exportedAs(newDigest)), "r.test/dev@"+oldDigest.String()
+	in.addReported(image, reported)
+	assert.Equal(t, map[string]string{image: "TagMoved"}, in.report().reasons(), "the manager has not seen the pod")
 
-	kubetest.EditStatus(t, in, tag, func(tag *v1alpha1.ClusterImage) { tag.Status.Running.Tried = true })
-	assert.True(t, in.report().Complete, "the Job found a twin, or nothing to store")
-
-	in.addRecord("r.test/prod@"+oldDigest.String(), func(*v1alpha1.ClusterImageStatus) {})
-	assert.False(t, in.report().Complete, "the Job found it in the tag's repository")
+	for _, verdict := range []v1alpha1.DigestVerdict{"", v1alpha1.DigestCovered, v1alpha1.DigestDistinct} {
+		kubetest.EditStatus(t, in, tag, func(tag *v1alpha1.ClusterImage) {
+			tag.Status.Running = &v1alpha1.Running{Digest: oldDigest.String(), Since: metav1.Now(), Tried: true}
+			tag.Status.ForeignDigests = []v1alpha1.ForeignDigest{{Digest: oldDigest.String(), ReportedAs: reported, Verdict: verdict}}
+		})
+		assert.Equal(t, verdict == v1alpha1.DigestCovered, in.report().Complete, "with verdict %q", verdict)
+	}
 
 	in.addRecord("r.test/dev:1", exportedAs(oldDigest))
 	assert.True(t, in.report().Complete, "it is stored under the name that the node gives it")

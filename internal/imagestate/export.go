@@ -57,6 +57,11 @@ func SharedJobDied(image *v1alpha1.ClusterImage, now time.Time) {
 
 // Answered takes in what an export Job said about the image in a store.
 func Answered(image *v1alpha1.ClusterImage, answer work.Answer, storeID string, now time.Time) {
+	takeResult(image, answer, storeID, now)
+	takeVerdict(image, answer, now)
+}
+
+func takeResult(image *v1alpha1.ClusterImage, answer work.Answer, storeID string, now time.Time) {
 	if answer.Digest == "" && answer.Fault != nil {
 		if answer.Absent && image.Status.Phase == v1alpha1.PhaseExported {
 			Damaged(image, "an export found parts of it missing", now)

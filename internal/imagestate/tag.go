@@ -68,7 +68,7 @@ func beginMove(image *v1alpha1.ClusterImage, now time.Time) {
 // Order says what the Job that has claimed the image is to store under its reference. Only a pod
 // that ran or a request moves a stored tag, so a status that knows no digest for sure defers to the store.
 func Order(image *v1alpha1.ClusterImage, ref imageref.Ref, now time.Time) work.Image {
-	order := work.Image{Reference: ref.String()}
+	order := work.Image{Reference: ref.String(), Foreign: foreignToCheck(image)}
 	status := &image.Status
 	switch {
 	case status.Move == v1alpha1.MoveRunning && status.Running != nil:

@@ -52,15 +52,16 @@ func Used(image *v1alpha1.ClusterImage, uses []Use, now time.Time) {
 	stale := usageIsStale(image, now)
 	Covers(image, now)
 	noteRunning(image, uses)
+	noteForeign(image, uses, now)
 	status := &image.Status
-	if status.Phase == v1alpha1.PhaseExported && !stale && !image.Outrun() && image.Annotations[v1alpha1.AnnotationRequestedAt] == "" {
+	if status.Phase == v1alpha1.PhaseExported && !stale && !image.Outrun() && !awaitsVerdict(image) && image.Annotations[v1alpha1.AnnotationRequestedAt] == "" {
 		return
 	}
 	if status.Phase != v1alpha1.PhaseExported && awaitingIsStale(image, now) && slices.ContainsFunc(uses, func(u Use) bool { return u.Awaited }) {
 		status.AwaitedAt = at(now)
 	}
 	// A pod that was denied does not exist, and one that ran a digest may be gone. Only the status has their Secrets.
-	if image.Awaited(now) || moveOf(image) == v1alpha1.MoveRunning || len(status.RanAs) > 0 && status.Phase != v1alpha1.PhaseExported {
+	if image.Awaited(now) || moveOf(image) == v1alpha1.MoveRunning || awaitsVerdict(image) || len(status.RanAs) > 0 && status.Phase != v1alpha1.PhaseExported {
 		uses = slices.Concat(uses, usesOf(status.ImagePullSecrets))
 	}
 	status.ImagePullSecrets = PullSecrets(uses)
@@ -77,7 +78,7 @@ func Covers(image *v1alpha1.ClusterImage, now time.Time) {
 // IsNews reports whether a use may change the image. It is cheap enough for admission.
 func IsNews(image *v1alpha1.ClusterImage, use Use, now time.Time) bool {
 	switch {
-	case usageIsStale(image, now) || movesTag(image, use.Observation):
+	case usageIsStale(image, now) || movesTag(image, use.Observation) || isNewForeign(image, use.Observation):
 		return true
 	case image.Status.Phase == v1alpha1.PhaseExported:
 		return false

@@ -54,6 +54,9 @@ func doubtResult(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, now t
 	default:
 		return
 	}
+	for i := range image.Status.ForeignDigests {
+		image.Status.ForeignDigests[i].Verdict = ""
+	}
 	clearLastCopy(image)
 	setPending(image, now)
 }

@@ -44,10 +44,15 @@ func (e *export) run(ctx context.Context, roots *x509.CertPool) (work.Report, er
 		if store.Cause(err) != nil && !health.check(ctx) {
 			stop()
 		}
+		answer := work.Answer{Index: index}
+		if image.Foreign != "" && (err == nil || fault.ReasonOf(err) == source.NotFound) {
+			exported.SourceError = cmp.Or(e.checkForeign(ctx, exporter, image, &answer), exported.SourceError)
+		}
 		if err == nil {
-			e.succeed(index, exported)
+			e.succeed(answer, exported)
 		} else if ctx.Err() == nil { // otherwise the image is not to blame, and stays pending
-			e.fail(index, err, absent(ctx, s, image), exported.LeftOut)
+			answer.Absent = absent(ctx, s, image)
+			e.fail(answer, err)
 		}
 	})
 	// Successes come first, because a report that is too long loses its end.
@@ -82,6 +87,22 @@ func (e *export) exportImage(ctx context.Context, exporter *transfer.Exporter, i
 	defer e.mutex.Unlock()
 	e.pause = cmp.Or(pauseFor(ref, cmp.Or(err, exported.SourceError, exported.AttachmentError)), e.pause)
 	return exported, err
+}
+
+// checkForeign adds to the answer whether the stored tag covers the digest that a node reported under another repository.
+func (e *export) checkForeign(ctx context.Context, exporter *transfer.Exporter, image work.Image, answer *work.Answer) error {
+	tag, tagErr := imageref.Parse(image.Reference)
+	reported, err := imageref.Parse(image.Foreign)
+	if err := cmp.Or(tagErr, err); err != nil {
+		return err
+	}
+	answer.Distinct, err = withLogins(ctx, e.order.Registries, tag, image, func(logins []source.Login) (bool, error) {
+		return exporter.IsDistinct(ctx, tag, reported, logins)
+	})
+	if err == nil {
+		answer.Checked = reported.Digest.String()
+	}
+	return err
 }
 
 // keptDigest is the digest of the hold that the order wants the tag to stay with, if there is one.
@@ -119,9 +140,11 @@ func absent(ctx context.Context, s *store.Store, image work.Image) bool {
 	return store.Lacks(err)
 }
 
-func (e *export) succeed(index int, exported transfer.Exported) {
-	answer := work.Answer{Index: index, Digest: exported.Digest.String(), Size: exported.Size, Platforms: exported.Platforms, Public: exported.Public}
-	answer.LeftOut = exported.LeftOut.String()
+func (e *export) succeed(answer work.Answer, exported transfer.Exported) {
+	answer.Digest = exported.Digest.String()
+	answer.Size = exported.Size
+	answer.Platforms = exported.Platforms
+	answer.Public = exported.Public
 	switch {
 	case exported.SourceError != nil:
 		answer.Fault = publish(cmp.Or(exported.AttachmentError, exported.SourceError)) // a lost signature matters more
@@ -137,9 +160,10 @@ func (e *export) succeed(index int, exported transfer.Exported) {
 	e.succeeded = append(e.succeeded, answer)
 }
 
-func (e *export) fail(index int, err error, absent bool, leftOut digest.Digest) {
-	e.logger.Printf("failed %q: %v", e.order.Images[index].Reference, err)
+func (e *export) fail(answer work.Answer, err error) {
+	e.logger.Printf("failed %q: %v", e.order.Images[answer.Index].Reference, err)
+	answer.Fault = publish(err)
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
-	e.failed = append(e.failed, work.Answer{Index: index, Fault: publish(err), Absent: absent, LeftOut: leftOut.String()})
+	e.failed = append(e.failed, answer)
 }

@@ -35,9 +35,6 @@ type Exported struct {
 	SourceError error
 	// AttachmentError is set when the image is held, but maybe not with all of its attachments.
 	AttachmentError error
-	// LeftOut is a digest that a node reported under another repository, if the tag's repository has it too
-	// and the tag did not take it. Nothing else would store it.
-	LeftOut digest.Digest
 }
 
 // Export copies an image and its attachments. Repeating it moves only what is missing, and never

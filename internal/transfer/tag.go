@@ -53,51 +53,42 @@ func (e *Exporter) ExportRunning(ctx context.Context, tag imageref.Ref, running 
 	case tagErr != nil && fault.ReasonOf(tagErr) != source.NotFound: // with no answer, a twin cannot be ruled out
 		return e.adoptLeased(ctx, tag, tag, tagErr)
 	}
-	chosen, distinct, err := e.chooseDigest(ctx, stored, current, running, logins)
+	chosen, err := e.chooseDigest(ctx, stored, current, running, logins)
 	if err != nil {
 		return Exported{}, err
 	}
-	var exported Exported
 	if current != nil && (chosen == "" || chosen == current.Root.Digest) {
-		exported, err = e.copyOrFallBack(ctx, tag, current, logins)
-	} else {
-		exported, err = e.ExportAs(ctx, tag, chosen, logins)
+		return e.copyOrFallBack(ctx, tag, current, logins)
 	}
-	if distinct && chosen != running.Digest && running.at(tag).Repository() != tag.Repository() {
-		exported.LeftOut = running.Digest
-	}
-	return exported, err
+	return e.ExportAs(ctx, tag, chosen, logins)
 }
 
 // chooseDigest is for a running digest that is neither the stored tag's nor the registry's. Current is
-// nil if the registry has no such tag. An empty result leaves the choice to the registry. Distinct says
-// that the running image is no twin, and that only the registry has it.
-func (e *Exporter) chooseDigest(ctx context.Context, stored storedTag, current *source.Image, running Running, logins []source.Login) (_ digest.Digest, distinct bool, _ error) {
+// nil if the registry has no such tag. An empty result leaves the choice to the registry.
+func (e *Exporter) chooseDigest(ctx context.Context, stored storedTag, current *source.Image, running Running, logins []source.Login) (digest.Digest, error) {
 	ran, err := storedGraph(ctx, e.Store, running.at(stored.ref))
-	unstored := ran == nil && err == nil
-	if unstored {
+	if ran == nil && err == nil {
 		// The logins are for the tag's repository, so an image of another is looked for there, as a copy.
 		ran, err = e.loadUpstream(ctx, stored.ref.At(running.Digest), logins)
 	}
 	if err != nil || ran == nil {
-		return stored.own(), false, err
+		return stored.own(), err
 	}
 	if areTwins(stored.graph, ran) {
-		return stored.graph.Root.Digest, false, nil
+		return stored.graph.Root.Digest, nil
 	}
 	if current != nil {
 		upstream, err := e.loadPresent(ctx, stored.ref, current)
 		switch {
 		case err != nil:
-			return "", false, err
+			return "", err
 		case areTwins(upstream, ran):
-			return current.Root.Digest, false, nil
+			return current.Root.Digest, nil
 		case ran.Root.Config != nil && current.Root.Config == nil && !stored.had(running.Digest):
-			return stored.own(), unstored, nil // it may be one platform of an index that the tag has left
+			return stored.own(), nil // it may be one platform of an index that the tag has left
 		}
 	}
-	chosen, err := stored.takeOrStay(ctx, running)
-	return chosen, unstored, err
+	return stored.takeOrStay(ctx, running)
 }
 
 // loadUpstream returns nil if the registry does not have the image.

@@ -74,24 +74,32 @@ func TestMirroredTagFollowsADigestOfItsOriginal(t *testing.T) {
 	require.Equal(t, copied, v.exportRunning(t, mirror, running))
 }
 
-func TestDigestOfAnotherRepositoryIsLeftOutOnlyIfNothingElseStoresIt(t *testing.T) {
-	dev, prod, amd64 := upstream(t).Host+"/left-out/dev:rc", upstream(t).Host+"/left-out/prod:1", lab.RandomImage(t, "linux/amd64")
-	running := transfer.Running{Digest: digest.Digest(lab.Push(t, dev, amd64)), OtherName: parse(t, dev)}
-	leftOut := func(v *vault) digest.Digest {
-		exported, err := v.exporter("prod").ExportRunning(t.Context(), parse(t, prod), running, nil)
+func TestDigestOfAnotherRepositoryIsDistinctUnlessThisHolderHasItsImage(t *testing.T) {
+	dev, prod, amd64 := upstream(t).Host+"/distinct/dev", upstream(t).Host+"/distinct/prod:1", lab.RandomImage(t, "linux/amd64")
+	reported := parse(t, dev+"@"+lab.Push(t, dev+":rc", amd64))
+	distinct := func(v *vault) bool {
+		v.export(t, prod)
+		distinct, err := v.exporter("prod").IsDistinct(t.Context(), parse(t, prod), reported, nil)
 		require.NoError(t, err)
-		return exported.LeftOut
+		return distinct
 	}
+	heldBy := func(holder string) *vault {
+		v := directoryVault(t)
+		_, err := v.exporter(holder).Export(t.Context(), parse(t, dev+":rc"), nil)
+		require.NoError(t, err)
+		return v
+	}
+	lab.PushIndex(t, prod)
+	require.False(t, distinct(directoryVault(t)), "nothing can be compared")
+
 	lab.Push(t, prod, amd64)
-	require.Empty(t, leftOut(directoryVault(t)), "the tag has it")
+	require.False(t, distinct(directoryVault(t)), "the tag has it")
 
 	pushIndexOf(t, prod, mutate.MediaType(amd64, types.OCIManifestSchema1))
-	require.Empty(t, leftOut(directoryVault(t)), "the tag has a twin")
+	require.False(t, distinct(directoryVault(t)), "the tag has a twin")
 
 	lab.Push(t, prod, lab.RandomImage(t, "linux/amd64"))
-	require.Equal(t, running.Digest, leftOut(directoryVault(t)), "the tag has moved on")
-
-	v := directoryVault(t)
-	v.export(t, dev)
-	require.Empty(t, leftOut(v), "the store has it under the node's name for it")
+	require.True(t, distinct(directoryVault(t)), "the tag has moved on")
+	require.False(t, distinct(heldBy("prod")), "this holder has it under the node's name")
+	require.True(t, distinct(heldBy("other")), "another holder may release it")
 }

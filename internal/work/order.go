@@ -56,6 +56,8 @@ type Image struct {
 	Running bool `json:"running,omitempty"`
 	// OtherName is another reference that a running Digest may belong to. It names the Digest's repository.
 	OtherName string `json:"otherName,omitempty"`
+	// Foreign is a reference by digest, in another repository, that a node reported for the tag. The Job checks whether the tag covers it.
+	Foreign string `json:"foreign,omitempty"`
 	// Keep says whose hold on the tag, if there is one, comes before Digest and before the registry.
 	Keep Keep `json:"keep,omitempty"`
 	// KeepAfter limits Keep to a hold that was written after this time, in seconds since 1970.

@@ -45,8 +45,10 @@ type Answer struct {
 	Public bool `json:"public,omitempty"`
 	// Fault beside a Digest is AttachmentFailed, or else says that the source failed and the store had the image.
 	Fault *Fault `json:"fault,omitempty"`
-	// LeftOut is a running digest of the tag's repository that needs a ClusterImage of its own.
-	LeftOut string `json:"leftOut,omitempty"`
+	// Checked is the digest of the order's Foreign image, if the Job could compare that with the tag.
+	Checked string `json:"checked,omitempty"`
+	// Distinct says that the checked digest needs a ClusterImage of its own.
+	Distinct bool `json:"distinct,omitempty"`
 	// Absent says that the store does not hold an image that failed, or not whole.
 	Absent bool `json:"absent,omitempty"`
 }

@@ -202,3 +202,25 @@ func testFormerDigestPullSecret(t *testing.T) {
 	require.True(t, r.hasPullSecret(record), record.Status.ImagePullSecrets)
 	r.requireStored(map[string]string{r.at(former): former, r.tag: current})
 }
+
+// The manager first sees the pod after an update, and the tag has left the digest by then.
+func testPromotedImage(t *testing.T) {
+	u, unselected := newUser(t), newUser(t)
+	u.addPolicy(captureMode)
+	dev, prod, image := u.image("dev"), u.image("prod"), lab.RunnableImage(t)
+	u.backUp("prod")
+	ran := lab.Push(t, dev, image)
+	lab.Push(t, prod, image)
+
+	restart := cluster.StopManager(t)
+	unselected.run(unselected.newPod(dev))
+	pod := u.run(u.newPod(prod))
+	require.Equal(t, atDigest(dev, ran), pod.Status.ContainerStatuses[0].ImageID, "the node must report the other repository")
+	kubetest.Edit(t, u, pod, func(pod *corev1.Pod) { pod.Spec.ActiveDeadlineSeconds = new(int64(3600)) })
+	lab.PushRunnable(t, prod)
+	u.awaitStatus(2)
+
+	restart()
+	u.awaitStatus(0)
+	u.requireStored(map[string]string{atDigest(prod, ran): ran})
+}

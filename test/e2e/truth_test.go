@@ -43,6 +43,7 @@ func TestTruth(t *testing.T) {
 	t.Run("setting a tag in place of a digest moves no tag", testSetTagAfterDigest)
 	t.Run("twin indexes keep their own digests", testTwinIndexes)
 	t.Run("a mirrored copy raises no alarm", testMirroredCopy)
+	t.Run("a promoted image is missing until it is stored", testPromotedImage)
 	t.Run("every digest that ran is recorded at once", testEveryDigestRecorded)
 	t.Run("a former digest keeps its pull secret", testFormerDigestPullSecret)
 	t.Run("retention spares a kept image", testKeptImage)

@@ -225,6 +225,30 @@ spec:
                   ExportedUID is the UID that this object had at its export. If it has another now, the status was
                   restored from a backup, and is not believed until a Job has checked the store.
                 type: string
+              foreignDigests:
+                description: ForeignDigests run under this tag, although their nodes
+                  report them under another repository.
+                items:
+                  description: ForeignDigest is a digest that a node runs under a
+                    tag, but reports under another repository.
+                  properties:
+                    digest:
+                      type: string
+                    reportedAs:
+                      description: ReportedAs is the node's name for the image.
+                      type: string
+                    verdict:
+                      description: Verdict is empty until a Job has compared the digest
+                        with the stored tag.
+                      enum:
+                      - Covered
+                      - Distinct
+                      type: string
+                  required:
+                  - digest
+                  - reportedAs
+                  type: object
+                type: array
               handledRequest:
                 description: HandledRequest is the last value of imagevault.dev/requested-at
                   that was acted on.
