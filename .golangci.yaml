@@ -26,13 +26,15 @@ linters:
           files: ["${base-path}/webhook/**"]
           deny:
             - {pkg: github.com/imagevault/imagevault/exporter, desc: the pod side and the store side meet only in the API objects}
+            - {pkg: github.com/imagevault/imagevault/internal/task, desc: the pod side and the store side meet only in the API objects}
         exporter:
-          files: ["${base-path}/exporter/**"]
+          files: ["${base-path}/exporter/**", "${base-path}/internal/{task,jobs,queue,credentials,storestate}/**"]
           deny:
             - {pkg: github.com/imagevault/imagevault/webhook, desc: the pod side and the store side meet only in the API objects}
         bytes:
           files:
             - "${base-path}/internal/**"
+            - "!${base-path}/internal/{task,jobs,queue,credentials,storestate}/**"
             - "!${base-path}/internal/{imagestate,policy,keyring,kube,kubetest,workload}/**"
           deny:
             - {pkg: k8s.io/api, desc: &standalone "code that moves bytes runs in Jobs and on the command line, with no cluster"}
@@ -43,6 +45,7 @@ linters:
             - {pkg: github.com/imagevault/imagevault/exporter, desc: *standalone}
             - {pkg: github.com/imagevault/imagevault/webhook, desc: *standalone}
             - {pkg: github.com/imagevault/imagevault/internal/imagestate, desc: *standalone}
+            - {pkg: github.com/imagevault/imagevault/internal/task, desc: *standalone}
             - {pkg: github.com/imagevault/imagevault/internal/keyring, desc: *standalone}
             - {pkg: github.com/imagevault/imagevault/internal/kube, desc: *standalone}
             - {pkg: github.com/imagevault/imagevault/internal/policy, desc: *standalone}

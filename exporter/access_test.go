@@ -8,6 +8,7 @@ import (
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 func TestBucketSettingsReachTheJobWithoutASecret(t *testing.T) {
@@ -18,7 +19,7 @@ func TestBucketSettingsReachTheJobWithoutASecret(t *testing.T) {
 	})
 	require.Equal(t, &work.S3{
 		Bucket: "images", Addressing: "Host", Identity: "WebIdentity", Encryption: "aws:kms", KMSKeyID: "key", StorageClass: "GLACIER_IR",
-	}, f.nextJob(work.Probe).order.Store.S3)
+	}, f.nextJob(wire.Probe).order.Store.S3)
 
 	for says, s3 := range map[string]v1alpha1.S3Store{
 		"exactly one of secretName": {},

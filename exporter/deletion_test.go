@@ -14,6 +14,7 @@ import (
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 // install plays the chart, without whose webhook no finalizer is added.
@@ -44,22 +45,22 @@ func TestDeletionWaitsForUsersThenReleasesAndPrunes(t *testing.T) {
 		return strings.Contains(f.awaitStoreCondition(v1alpha1.ConditionDeleting, "InUse"), "ClusterImageExport audit")
 	})
 	require.NoError(t, f.Delete(t.Context(), export))
-	f.awaitStoreCondition(v1alpha1.ConditionDeleting, reasonSharedStore)
+	f.awaitStoreCondition(v1alpha1.ConditionDeleting, "SharedStore")
 	require.Empty(t, f.jobs())
 	require.NoError(t, f.Delete(t.Context(), twin))
 
-	release := f.nextJob(work.Release)
+	release := f.nextJob(wire.Release)
 	require.True(t, release.order.Everything)
 	f.awaitGone(image)
-	release.finish(work.Report{})
-	f.nextJob(work.Prune).finish(work.Report{})
+	release.finish(wire.Report{})
+	f.nextJob(wire.Prune).finish(wire.Report{})
 	f.awaitGone(f.store)
 }
 
 func TestFailedDeletionShowsWhyAndRetainEscapes(t *testing.T) {
 	f := newReadyFixture(t, nil)
 	f.deleteStoreWithItsData()
-	f.nextJob(work.Release).finish(work.Report{Failure: &work.Fault{Reason: "AccessDenied", Message: "the keys cannot delete"}})
+	f.nextJob(wire.Release).finish(wire.Report{Failure: &work.Fault{Reason: "AccessDenied", Message: "the keys cannot delete"}})
 	require.Contains(t, f.awaitStoreCondition(v1alpha1.ConditionDeleting, "AccessDenied"), "the keys cannot delete")
 	f.editStore(func(spec *v1alpha1.ImageStoreSpec) { spec.DeletionPolicy = v1alpha1.DeletionRetain })
 	f.awaitGone(f.store)

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -16,13 +15,15 @@ import (
 	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
+	"github.com/imagevault/imagevault/internal/queue"
 	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 func TestAnswersBecomeStatusImageByImage(t *testing.T) {
 	f := newReadyFixture(t, limit(1))
 	images := f.addBacklog("registry.test/a:1", "registry.test/b:1", "registry.test/c:1")
-	f.nextJob(work.Export).answer(work.Report{StoreID: storeID, Answers: []work.Answer{
+	f.nextJob(wire.Export).answer(wire.Report{StoreID: storeID, Answers: []work.Answer{
 		{Index: 1, Fault: &work.Fault{Reason: "NotFound", Message: "the registry has no such tag"}},
 		{Index: 0, Digest: someDigest, Size: 42, Platforms: []string{"linux/arm64"}},
 	}})
@@ -37,35 +38,26 @@ func TestAnswersBecomeStatusImageByImage(t *testing.T) {
 	require.EqualValues(t, 1, failed.Attempts)
 	require.WithinDuration(t, kube.Ready(failed.Conditions).LastTransitionTime.Add(10*time.Second), failed.NextAttemptAt.Time, time.Minute)
 
-	require.Equal(t, []string{"registry.test/c:1"}, f.nextJob(work.Export).references(), "an image with no answer stays pending")
+	require.Equal(t, []string{"registry.test/c:1"}, f.nextJob(wire.Export).references(), "an image with no answer stays pending")
 	require.Zero(t, f.awaitImage(images[2], imagestate.ReasonExporting).Status.Attempts)
 }
 
 func TestRetriesBackOff(t *testing.T) {
 	f := newReadyFixture(t, nil)
 	image := f.addImage("registry.test/app:1")
-	f.nextJob(work.Export).fail("Unreachable", "down")
+	f.nextJob(wire.Export).fail("Unreachable", "down")
 	kubetest.EditStatus(t, f, image, func(image *v1alpha1.ClusterImage) {
 		image.Status.NextAttemptAt = &metav1.Time{Time: time.Now().Add(time.Second)}
 	})
-	f.nextJob(work.Export).fail("NotFound", "gone")
+	f.nextJob(wire.Export).fail("NotFound", "gone")
 	require.EqualValues(t, 2, f.awaitImage(image, "NotFound").Status.Attempts)
-}
-
-func TestFailedImageRestsOnceOutOfUse(t *testing.T) {
-	p := &pass{now: time.Now()}
-	longAgo := &metav1.Time{Time: p.now.Add(-3 * v1alpha1.UsageInterval)}
-	image := &v1alpha1.ClusterImage{Status: v1alpha1.ClusterImageStatus{Phase: v1alpha1.PhaseFailed, NextAttemptAt: longAgo, LastUsedAt: longAgo}}
-	require.False(t, p.imageDue(image))
-	image.Spec.Keep = true
-	require.True(t, p.imageDue(image))
 }
 
 func TestRequestExportsAgainAndAFailureLosesNothing(t *testing.T) {
 	f := newReadyFixture(t, nil)
 	image := f.addExported("registry.test/app:1")
 	f.requestAgain(image, "now")
-	again := f.nextJob(work.Export)
+	again := f.nextJob(wire.Export)
 	require.Equal(t, v1alpha1.PhaseExported, f.awaitImage(image, imagestate.ReasonExported).Status.Phase)
 
 	again.fail("Unreachable", "down")
@@ -76,7 +68,7 @@ func TestRequestExportsAgainAndAFailureLosesNothing(t *testing.T) {
 	require.Empty(t, again.order.Images[0].Digest, "a request follows the tag")
 
 	f.requestAgain(image, "later")
-	f.nextJob(work.Export).answerAll(work.Answer{Fault: &work.Fault{Reason: "NotFound", Message: "gone"}, Absent: true})
+	f.nextJob(wire.Export).answerAll(work.Answer{Fault: &work.Fault{Reason: "NotFound", Message: "gone"}, Absent: true})
 	status = f.awaitImage(image, imagestate.ReasonRepairFailed).Status
 	require.Equal(t, someDigest, imagestate.Order(&v1alpha1.ClusterImage{Status: status}, imageref.Ref{}, time.Now()).Digest)
 	require.Equal(t, v1alpha1.PhaseFailed, status.Phase, "the Job found that the store has lost it")
@@ -86,17 +78,10 @@ func TestRequestExportsAgainAndAFailureLosesNothing(t *testing.T) {
 func TestImageKeptFromTheStoreSaysWhy(t *testing.T) {
 	f := newReadyFixture(t, nil)
 	image := f.addImage("registry.test/app:1")
-	f.nextJob(work.Export).answerAll(work.Answer{Digest: someDigest, Fault: &work.Fault{Reason: "NotFound", Message: "gone"}})
+	f.nextJob(wire.Export).answerAll(work.Answer{Digest: someDigest, Fault: &work.Fault{Reason: "NotFound", Message: "gone"}})
 	status := f.awaitImage(image, "RefreshFailed").Status
 	require.Equal(t, v1alpha1.PhaseExported, status.Phase)
 	require.Contains(t, kube.Ready(status.Conditions).Message, "gone")
-}
-
-func TestKubeletsReasonBecomesAValidCondition(t *testing.T) {
-	full := &run{job: &batchv1.Job{}, pod: &corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodFailed, Reason: "OutOfephemeral-storage"}}}
-	end := full.died("JobFailed", "")
-	require.Equal(t, "OutOfephemeralstorage", end.death.Reason)
-	require.True(t, end.disrupted, "a full node is not the image's fault")
 }
 
 func TestJobLimitHoldsAcrossARestart(t *testing.T) {
@@ -107,15 +92,15 @@ func TestJobLimitHoldsAcrossARestart(t *testing.T) {
 	}
 	f.addBacklog(references...)
 	kubetest.Eventually(t, "both slots are taken", func() bool { return len(f.jobs()) == 2 })
-	f.nextJob(work.Export)
+	f.nextJob(wire.Export)
 	f.stop()
 	f.start()
 
 	var exported []string
 	for len(exported) < len(references) {
-		export := f.nextJob(work.Export)
+		export := f.nextJob(wire.Export)
 		require.LessOrEqual(t, len(f.jobs()), 2)
-		require.LessOrEqual(t, len(export.references()), maxBatch)
+		require.LessOrEqual(t, len(export.references()), queue.MaxBatch)
 		exported = append(exported, export.references()...)
 		export.succeed()
 	}
@@ -125,45 +110,45 @@ func TestJobLimitHoldsAcrossARestart(t *testing.T) {
 func TestJobLeftWithoutItsOrderIsReplaced(t *testing.T) {
 	f := newReadyFixture(t, limit(1))
 	image := f.addImage("registry.test/app:1")
-	halfMade := f.nextJob(work.Export)
+	halfMade := f.nextJob(wire.Export)
 	f.stop()
 	require.NoError(t, f.Delete(t.Context(), &corev1.Secret{ObjectMeta: f.named(halfMade.Name)}))
 	f.start()
 
 	halfMade.awaitRemoval()
-	f.nextJob(work.Export).succeed()
+	f.nextJob(wire.Export).succeed()
 	f.awaitImage(image, imagestate.ReasonExported)
 }
 
 func TestJobsKeepToOneRegistry(t *testing.T) {
 	f := newReadyFixture(t, limit(1))
 	f.addBacklog("a.test/one:1", "b.test/one:1", "a.test/two:1")
-	require.ElementsMatch(t, []string{"a.test/one:1", "a.test/two:1"}, f.nextJob(work.Export).references())
+	require.ElementsMatch(t, []string{"a.test/one:1", "a.test/two:1"}, f.nextJob(wire.Export).references())
 }
 
 func TestImagesOfADeadJobAreTriedSingly(t *testing.T) {
 	f := newReadyFixture(t, limit(1))
 	images := f.addBacklog("registry.test/bad:1", "registry.test/good:1")
 	killed := corev1.ContainerStateTerminated{ExitCode: 137, Reason: "OOMKilled"}
-	f.nextJob(work.Export).exit(killed)
+	f.nextJob(wire.Export).exit(killed)
 
-	alone := f.nextJob(work.Export)
+	alone := f.nextJob(wire.Export)
 	require.Equal(t, []string{"registry.test/bad:1"}, alone.references())
 	alone.exit(killed)
 	require.EqualValues(t, 1, f.awaitImage(images[0], "OutOfMemory").Status.Attempts)
 
-	f.nextJob(work.Export).succeed()
+	f.nextJob(wire.Export).succeed()
 	f.awaitImage(images[1], imagestate.ReasonExported)
 }
 
 func TestEvictedAndDeletedJobsUseUpNoAttempt(t *testing.T) {
 	f := newReadyFixture(t, nil)
 	image := f.addImage("registry.test/app:1")
-	f.nextJob(work.Export).exit(corev1.ContainerStateTerminated{ExitCode: 137},
+	f.nextJob(wire.Export).exit(corev1.ContainerStateTerminated{ExitCode: 137},
 		corev1.PodCondition{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue})
-	require.NoError(t, f.Delete(t.Context(), f.nextJob(work.Export).Job, client.PropagationPolicy(metav1.DeletePropagationBackground)))
+	require.NoError(t, f.Delete(t.Context(), f.nextJob(wire.Export).Job, client.PropagationPolicy(metav1.DeletePropagationBackground)))
 
-	f.nextJob(work.Export)
+	f.nextJob(wire.Export)
 	require.Zero(t, f.awaitImage(image, imagestate.ReasonExporting).Status.Attempts)
 }
 
@@ -178,7 +163,7 @@ func TestSuspendStartsNoJob(t *testing.T) {
 	require.Empty(t, f.jobs())
 
 	f.editStore(func(spec *v1alpha1.ImageStoreSpec) { spec.Suspend = false })
-	f.nextJob(work.Export).succeed()
+	f.nextJob(wire.Export).succeed()
 	f.awaitImage(image, imagestate.ReasonExported)
 }
 

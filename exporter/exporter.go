@@ -1,5 +1,5 @@
-// Package exporter is the store side of the manager. It turns ImageStores and ClusterImages into
-// Jobs, and what the Jobs answer into status.
+// Package exporter is the store side of the manager. It runs a loop for each ImageStore, which starts the
+// Jobs that the Tasks plan, and hands their outcomes back to them.
 package exporter
 
 import (
@@ -8,14 +8,15 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/cache"
-	"k8s.io/client-go/tools/events"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/imagevault/imagevault/api/v1alpha1"
-	"github.com/imagevault/imagevault/internal/imagestate"
+	"github.com/imagevault/imagevault/internal/credentials"
+	"github.com/imagevault/imagevault/internal/jobs"
 	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/task"
+	"github.com/imagevault/imagevault/internal/task/all"
 )
 
 // Options describe the installation that Jobs run in.
@@ -34,59 +35,47 @@ type Options struct {
 	Metrics prometheus.Registerer `json:"-"`
 }
 
-// env is what every reconciler of this package works with.
-type env struct {
-	Options
-	client client.Client
-	// live reads from the API server, for decisions that a stale cache would get wrong.
-	live   client.Reader
-	events events.EventRecorder
-	// secrets holds a pullSecret by its key. They may be in any namespace, so they cannot be watched.
-	secrets *cache.Expiring
-	meters  meters
-	// refusals has the stores whose Jobs the API server has just failed to create.
-	refusals refusals
-}
-
-func (e *env) writer() kube.Images { return kube.Images{Client: e.client, Live: e.live} }
-
-// Indexes of ClusterImages by the name of their store.
-const (
-	indexStore   = "exporter.store"
-	indexQueued  = "exporter.queued"
-	indexExpired = "exporter.expired"
-)
-
 // Setup adds the reconcilers to the manager.
 func Setup(ctx context.Context, mgr ctrl.Manager, options Options) error {
-	e := &env{
-		Options: options, client: mgr.GetClient(), live: mgr.GetAPIReader(), events: mgr.GetEventRecorder(kube.Name),
-		secrets: cache.NewExpiring(), meters: newMeters(options.Metrics),
+	return setup(ctx, mgr, options, clock.RealClock{})
+}
+
+func setup(ctx context.Context, mgr ctrl.Manager, options Options, clock clock.Clock) error {
+	core, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return err
 	}
-	return errors.Join(
-		indexImages(ctx, mgr, indexStore, func(*v1alpha1.ClusterImage) bool { return true }),
-		indexImages(ctx, mgr, indexQueued, imagestate.Queued),
-		indexImages(ctx, mgr, indexExpired, imagestate.Expired),
-		mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.ClusterImage{}, indexDigest, digestKeys),
-		setupGauges(mgr, e),
-		setupStores(mgr, e),
-		setupImages(mgr, e),
-		setupSnapshots(mgr, e),
-	)
-}
-
-func indexImages(ctx context.Context, mgr ctrl.Manager, name string, include func(*v1alpha1.ClusterImage) bool) error {
-	return mgr.GetFieldIndexer().IndexField(ctx, &v1alpha1.ClusterImage{}, name, func(object client.Object) []string {
-		if image := object.(*v1alpha1.ClusterImage); include(image) {
-			return []string{image.Spec.Store}
+	cluster := &task.Cluster{
+		Installation: jobs.Installation{
+			Namespace: options.Namespace, Holder: options.Holder, TrustedCA: options.TrustedCA,
+			Image: options.Image, ImagePullPolicy: options.ImagePullPolicy, ImagePullSecrets: options.ImagePullSecrets,
+		},
+		Client:      mgr.GetClient(),
+		Live:        mgr.GetAPIReader(),
+		Events:      mgr.GetEventRecorder(kube.Name),
+		Clock:       clock,
+		Credentials: credentials.NewReader(mgr.GetAPIReader(), options.Namespace, clock),
+		Metrics:     options.Metrics,
+	}
+	if err := errors.Join(task.AddIndexes(ctx, mgr.GetFieldIndexer()), setupGauges(mgr, cluster)); err != nil {
+		return err
+	}
+	loop := &loop{
+		cluster: cluster,
+		jobs:    &jobs.Client{Installation: cluster.Installation, Cached: cluster.Client, Live: cluster.Live, Pods: core.Pods(options.Namespace)},
+		tasks:   all.Tasks(),
+		effects: map[string]task.Effect{},
+	}
+	builder := newLoopBuilder(mgr)
+	for _, each := range loop.tasks {
+		for _, kind := range each.Kinds() {
+			loop.effects[kind.Name] = kind.Effect
 		}
-		return nil
-	})
-}
-
-// images lists the images under a key of an index. They belong to the cache: copy one before changing it.
-func (e *env) images(ctx context.Context, index, key string) ([]v1alpha1.ClusterImage, error) {
-	var list v1alpha1.ClusterImageList
-	err := e.client.List(ctx, &list, client.MatchingFields{index: key}, client.UnsafeDisableDeepCopy)
-	return list.Items, err
+		if installer, ok := each.(task.Installer); ok {
+			if err := installer.Install(ctx, mgr, cluster, builder); err != nil {
+				return err
+			}
+		}
+	}
+	return builder.Complete(loop)
 }

@@ -18,10 +18,12 @@ import (
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/imagestate"
+	"github.com/imagevault/imagevault/internal/jobs"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/lab"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 func TestMain(m *testing.M) { lab.Main(m) }
@@ -116,7 +118,7 @@ func (f *fixture) addBacklog(references ...string) (images []*v1alpha1.ClusterIm
 // addExported adds an image and plays its export.
 func (f *fixture) addExported(reference string) *v1alpha1.ClusterImage {
 	image := f.addImage(reference)
-	f.nextJob(work.Export).succeed()
+	f.nextJob(wire.Export).succeed()
 	return f.awaitImage(image, imagestate.ReasonExported)
 }
 
@@ -143,32 +145,32 @@ func (f *fixture) jobs() []batchv1.Job {
 type job struct {
 	*batchv1.Job
 	f     *fixture
-	order work.Order
+	order wire.Order
 }
 
 // nextJob passes over a Job without an order: a manager that was stopped can leave one for the next to replace.
-func (f *fixture) nextJob(task work.Task) job {
+func (f *fixture) nextJob(task wire.Task) job {
 	f.t.Helper()
 	j, secret := job{f: f}, &corev1.Secret{}
 	kubetest.Eventually(f.t, "there is a Job with an order to "+string(task), func() bool {
-		jobs := f.jobs()
-		at := slices.IndexFunc(jobs, func(j batchv1.Job) bool {
-			return j.Labels[labelTask] == string(task) && f.Get(f.t.Context(), client.ObjectKeyFromObject(&j), secret) == nil
+		existing := f.jobs()
+		at := slices.IndexFunc(existing, func(j batchv1.Job) bool {
+			return j.Labels[jobs.LabelKind] == string(task) && f.Get(f.t.Context(), client.ObjectKeyFromObject(&j), secret) == nil
 		})
 		if at >= 0 {
-			j.Job = &jobs[at]
+			j.Job = &existing[at]
 		}
 		return at >= 0
 	})
 	require.True(f.t, metav1.IsControlledBy(secret, j.Job))
 	var err error
-	j.order, err = work.DecodeOrder(secret.Data[work.OrderFile])
+	j.order, err = wire.DecodeOrder(secret.Data[work.OrderFile])
 	require.NoError(f.t, err)
 	return j
 }
 
 func (f *fixture) passProbe(id string) {
-	f.nextJob(work.Probe).answer(work.Report{StoreID: id})
+	f.nextJob(wire.Probe).answer(wire.Report{StoreID: id})
 	f.awaitStore("Probed")
 }
 
@@ -182,7 +184,7 @@ func (j job) references() (references []string) {
 // run gives the Job a pod. Pod Security admission judges its template on the way.
 func (j job) run(status corev1.PodStatus) {
 	pod := &corev1.Pod{ObjectMeta: *j.Spec.Template.ObjectMeta.DeepCopy(), Spec: *j.Spec.Template.Spec.DeepCopy()}
-	pod.Namespace, pod.Name, pod.OwnerReferences = j.Namespace, j.Name, ownedBy(j.Job, "batch/v1", "Job")
+	pod.Namespace, pod.Name, pod.OwnerReferences = j.Namespace, j.Name, jobs.OwnedBy(j.Job, "batch/v1", "Job")
 	j.f.Add(j.f.t, pod)
 	kubetest.EditStatus(j.f.t, j.f, pod, func(pod *corev1.Pod) { pod.Status = status })
 }
@@ -192,7 +194,7 @@ func (j job) exit(exit corev1.ContainerStateTerminated, conditions ...corev1.Pod
 	j.f.t.Helper()
 	j.run(corev1.PodStatus{Conditions: conditions, ContainerStatuses: []corev1.ContainerStatus{
 		{Name: "sidecar", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
-		{Name: containerName, State: corev1.ContainerState{Terminated: &exit}},
+		{Name: jobs.ContainerName, State: corev1.ContainerState{Terminated: &exit}},
 	}})
 	j.awaitRemoval()
 }
@@ -204,7 +206,7 @@ func (j job) awaitRemoval() {
 	})
 }
 
-func (j job) answer(report work.Report) {
+func (j job) answer(report wire.Report) {
 	j.f.t.Helper()
 	message, err := report.Encode()
 	require.NoError(j.f.t, err)
@@ -213,7 +215,7 @@ func (j job) answer(report work.Report) {
 
 func (j job) answerAll(answer work.Answer) {
 	j.f.t.Helper()
-	report := work.Report{StoreID: j.order.StoreID}
+	report := wire.Report{StoreID: j.order.StoreID}
 	for answer.Index = range j.order.Images {
 		report.Answers = append(report.Answers, answer)
 	}

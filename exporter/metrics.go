@@ -4,13 +4,13 @@ import (
 	"context"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/task"
 )
 
 var (
@@ -23,63 +23,27 @@ var (
 	storeCondition = prometheus.NewDesc("imagevault_store_condition", "1 if a condition of an ImageStore is true, or else 0.", []string{"store", "condition"}, nil)
 )
 
-// meters count what the leader has seen happen.
-type meters struct {
-	delay        *prometheus.HistogramVec
-	moved, saved *prometheus.CounterVec
-}
-
-func newMeters(metrics prometheus.Registerer) meters {
-	with := promauto.With(metrics)
-	return meters{
-		delay: with.NewHistogramVec(prometheus.HistogramOpts{
-			Name: "imagevault_time_to_export_seconds", Help: "From the first sight of an image to its first export.",
-			Buckets: []float64{2, 5, 10, 30, 60, 120, 300, 900, 3600, 6 * 3600},
-		}, byStore),
-		moved: with.NewCounterVec(prometheus.CounterOpts{Name: "imagevault_moved_bytes_total", Help: "Bytes that exports downloaded."}, byStore),
-		saved: with.NewCounterVec(prometheus.CounterOpts{Name: "imagevault_saved_bytes_total", Help: "Bytes that exports had no need to download."}, byStore),
-	}
-}
-
-// countTraffic takes Jobs that are deleted, so that none counts twice.
-func (p *pass) countTraffic(deleted []*run) {
-	// Naming the series starts them at zero, without which a rate would miss the first export.
-	p.meters.delay.WithLabelValues(p.store.Name)
-	moved, saved := p.meters.moved.WithLabelValues(p.store.Name), p.meters.saved.WithLabelValues(p.store.Name)
-	for _, r := range deleted {
-		if end := r.ending(); end != nil && end.report != nil {
-			moved.Add(float64(max(end.report.MovedBytes, 0)))
-			saved.Add(float64(max(end.report.SavedBytes, 0)))
-		}
-	}
-}
-
-func (p *pass) timeFirstExport(before, image *v1alpha1.ClusterImage) {
-	if before.Status.Digest == "" && image.Status.Phase == v1alpha1.PhaseExported {
-		p.meters.delay.WithLabelValues(p.store.Name).Observe(p.now.Sub(image.CreationTimestamp.Time).Seconds())
-	}
-}
-
-func setupGauges(mgr ctrl.Manager, e *env) error {
-	if e.Metrics == nil {
+func setupGauges(mgr ctrl.Manager, cluster *task.Cluster) error {
+	if cluster.Metrics == nil {
 		return nil
 	}
-	return e.Metrics.Register(&kube.ClusterGauges{
-		Elected: mgr.Elected(), Measure: e.measureStores,
-		Gauges: []*prometheus.Desc{imagesByPhase, exportedBytes, damagedImages, lastCopyImages, storeCondition},
+	return cluster.Metrics.Register(&kube.ClusterGauges{
+		Elected: mgr.Elected(),
+		Measure: func(ctx context.Context, set kube.SetGauge) error { return measureStores(ctx, cluster, set) },
+		Gauges:  []*prometheus.Desc{imagesByPhase, exportedBytes, damagedImages, lastCopyImages, storeCondition},
 	})
 }
 
-func (e *env) measureStores(ctx context.Context, set kube.SetGauge) error {
+func measureStores(ctx context.Context, cluster *task.Cluster, set kube.SetGauge) error {
 	var stores v1alpha1.ImageStoreList
-	if err := e.client.List(ctx, &stores, client.UnsafeDisableDeepCopy); err != nil {
+	if err := cluster.Client.List(ctx, &stores, client.UnsafeDisableDeepCopy); err != nil {
 		return err
 	}
 	for _, store := range stores.Items {
 		for _, condition := range store.Status.Conditions {
 			set(storeCondition, kube.OneIf(condition.Status == metav1.ConditionTrue), store.Name, condition.Type)
 		}
-		images, err := e.images(ctx, indexStore, store.Name)
+		images, err := cluster.Images(ctx, task.AllImages, store.Name)
 		if err != nil {
 			return err
 		}

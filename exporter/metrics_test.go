@@ -5,17 +5,18 @@ import (
 
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 func TestMetricsFollowExports(t *testing.T) {
 	f := newReadyFixture(t, nil)
 	image := f.addImage("registry.test/app:1")
-	report := work.Report{StoreID: storeID, MovedBytes: 30, SavedBytes: 12, Answers: []work.Answer{{Digest: someDigest, Size: 42}}}
-	f.nextJob(work.Export).answer(report)
+	report := wire.Report{StoreID: storeID, MovedBytes: 30, SavedBytes: 12, Answers: []work.Answer{{Digest: someDigest, Size: 42}}}
+	f.nextJob(wire.Export).answer(report)
 	f.requestAgain(image, "now")
-	f.nextJob(work.Export).answer(report)
+	f.nextJob(wire.Export).answer(report)
 	f.addImage("registry.test/absent:1")
-	f.nextJob(work.Export).fail(work.NotFound, "gone")
+	f.nextJob(wire.Export).fail(work.NotFound, "gone")
 
 	kubetest.AwaitMetrics(t, f.metrics,
 		`imagevault_images{phase="Exported",store="default"} 1`,

@@ -14,24 +14,27 @@ import (
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imagestate"
+	"github.com/imagevault/imagevault/internal/jobs"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
+	"github.com/imagevault/imagevault/internal/storestate"
 	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 func TestStoreIsReadyOnlyAfterAProbe(t *testing.T) {
 	f := newFixture(t, nil)
 	image := f.addImage("registry.test/app:1")
-	require.False(t, f.awaitStore(reasonProbing).Ready())
+	require.False(t, f.awaitStore(storestate.ReasonProbing).Ready())
 	f.awaitImage(image, "StoreNotReady")
 
-	probe := f.nextJob(work.Probe)
+	probe := f.nextJob(wire.Probe)
 	require.Equal(t, "secret", probe.order.Store.S3.SecretAccessKey)
-	probe.answer(work.Report{Fault: &work.Fault{Reason: "BucketNotFound", Message: "no bucket images"}})
+	probe.answer(wire.Report{Fault: &work.Fault{Reason: "BucketNotFound", Message: "no bucket images"}})
 	require.Equal(t, "no bucket images", kube.Ready(f.awaitStore("BucketNotFound").Status.Conditions).Message)
 
 	f.passProbe(storeID)
-	require.Equal(t, storeID, f.nextJob(work.Export).order.StoreID)
+	require.Equal(t, storeID, f.nextJob(wire.Export).order.StoreID)
 }
 
 func TestMissingSecretKeyAndClaimAreNamedAndHeal(t *testing.T) {
@@ -54,7 +57,7 @@ func TestMissingSecretKeyAndClaimAreNamedAndHeal(t *testing.T) {
 		AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 		Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{"storage": resource.MustParse("1Gi")}},
 	}})
-	probe := f.nextJob(work.Probe)
+	probe := f.nextJob(wire.Probe)
 	require.Equal(t, work.VolumeDir, probe.order.Store.Directory)
 	together := probe.Spec.Template.Spec.Affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0]
 	require.Subset(t, probe.Spec.Template.Labels, together.LabelSelector.MatchLabels, "pods of one claim keep to one node")
@@ -63,12 +66,12 @@ func TestMissingSecretKeyAndClaimAreNamedAndHeal(t *testing.T) {
 func TestStoreFaultUsesUpNoAttempt(t *testing.T) {
 	f := newReadyFixture(t, nil)
 	image := f.addImage("registry.test/app:1")
-	f.nextJob(work.Export).answer(work.Report{Fault: &work.Fault{Reason: "AccessDenied", Message: "denied"}})
+	f.nextJob(wire.Export).answer(wire.Report{Fault: &work.Fault{Reason: "AccessDenied", Message: "denied"}})
 	f.awaitStore("AccessDenied")
 	require.Zero(t, f.awaitImage(image, "StoreNotReady").Status.Attempts)
 
 	f.passProbe(storeID)
-	f.nextJob(work.Export).succeed()
+	f.nextJob(wire.Export).succeed()
 	f.awaitImage(image, imagestate.ReasonExported)
 }
 
@@ -78,7 +81,7 @@ func TestAnotherStoreIsRefilled(t *testing.T) {
 
 	f.editStore(func(spec *v1alpha1.ImageStoreSpec) { spec.S3.Bucket = "other" })
 	f.passProbe("second-store")
-	export := f.nextJob(work.Export)
+	export := f.nextJob(wire.Export)
 	require.Equal(t, v1alpha1.PhaseExporting, f.awaitImage(image, imagestate.ReasonExporting).Status.Phase)
 	require.True(t, f.awaitStore("Probed").Refilling())
 
@@ -89,11 +92,11 @@ func TestAnotherStoreIsRefilled(t *testing.T) {
 
 func TestOverridesReachTheJobAndReplaceAStuckOne(t *testing.T) {
 	f := newFixture(t, func(spec *v1alpha1.ImageStoreSpec) { spec.Job.NodeSelector = map[string]string{"pool": "typo"} })
-	stuck := f.nextJob(work.Probe)
+	stuck := f.nextJob(wire.Probe)
 
 	overrides := v1alpha1.JobOverrides{
 		Annotations:           map[string]string{"note": "kept"},
-		Labels:                map[string]string{"team": "platform", labelTask: "forged"},
+		Labels:                map[string]string{"team": "platform", jobs.LabelKind: "forged"},
 		Resources:             &corev1.ResourceRequirements{Limits: corev1.ResourceList{"memory": resource.MustParse("1Gi")}},
 		NodeSelector:          map[string]string{"pool": "system"},
 		Tolerations:           []corev1.Toleration{{Key: "dedicated", Operator: corev1.TolerationOpExists}},
@@ -104,10 +107,10 @@ func TestOverridesReachTheJobAndReplaceAStuckOne(t *testing.T) {
 	f.editStore(func(spec *v1alpha1.ImageStoreSpec) { spec.Job = overrides })
 	stuck.awaitRemoval()
 
-	probe := f.nextJob(work.Probe)
+	probe := f.nextJob(wire.Probe)
 	template := probe.Spec.Template
 	require.Subset(t, template.Annotations, overrides.Annotations)
-	require.Subset(t, template.Labels, map[string]string{"team": "platform", labelTask: "probe"})
+	require.Subset(t, template.Labels, map[string]string{"team": "platform", jobs.LabelKind: "probe"})
 	require.Subset(t, template.Spec.NodeSelector, overrides.NodeSelector)
 	require.Equal(t, overrides.Tolerations, template.Spec.Tolerations)
 	require.Equal(t, overrides.Env, template.Spec.Containers[0].Env)
@@ -145,7 +148,7 @@ func TestPassingErrorOnCreatingAJobLeavesTheStoreReady(t *testing.T) {
 	require.Contains(t, f.awaitStoreCondition(v1alpha1.ConditionJobsHealthy, "JobRefused"), "broken.test.example")
 	require.NoError(t, f.Delete(t.Context(), broken))
 
-	f.nextJob(work.Export).succeed()
+	f.nextJob(wire.Export).succeed()
 	f.awaitImage(image, imagestate.ReasonExported)
 	require.Equal(t, readySince, kube.Ready(f.awaitStore("Probed").Status.Conditions))
 }

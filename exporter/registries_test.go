@@ -2,7 +2,6 @@ package exporter
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 func (f *fixture) addPullSecret(name, host, user string) {
@@ -34,7 +34,7 @@ func TestJobGetsTheStoresSettingsAndOnlyMatchingLogins(t *testing.T) {
 	f.addPullSecret("other", "b.test", "for-other")
 	f.addImage("a.test/app:1")
 
-	order := f.nextJob(work.Export).order
+	order := f.nextJob(wire.Export).order
 	require.Equal(t, []string{"linux/arm64"}, order.Platforms)
 	require.Equal(t, []work.Login{{Username: "for-origin", Password: "p"}}, order.Images[0].Logins)
 	require.Equal(t, work.Registries{CloudIdentity: true, Hosts: map[string]work.Registry{
@@ -46,7 +46,7 @@ func TestJobGetsTheStoresSettingsAndOnlyMatchingLogins(t *testing.T) {
 func TestRateLimitPausesOneRegistry(t *testing.T) {
 	f := newReadyFixture(t, nil)
 	f.addImage("limited.test/first:1")
-	f.nextJob(work.Export).answer(work.Report{
+	f.nextJob(wire.Export).answer(wire.Report{
 		StoreID: storeID, Pause: &work.Pause{Host: "limited.test", Seconds: 3600},
 		Answers: []work.Answer{{Fault: &work.Fault{Reason: "RateLimited", Message: "slow down"}}},
 	})
@@ -64,13 +64,13 @@ func TestRateLimitPausesOneRegistry(t *testing.T) {
 func TestFinalFailureRestsUntilSettingsChange(t *testing.T) {
 	f := newReadyFixture(t, nil)
 	image := f.addImage("localhost:5000/app:dev")
-	f.nextJob(work.Export).answerAll(work.Answer{Fault: &work.Fault{Reason: "NodeLocal", Message: "only on a node", Final: true}})
+	f.nextJob(wire.Export).answerAll(work.Answer{Fault: &work.Fault{Reason: "NodeLocal", Message: "only on a node", Final: true}})
 	require.False(t, imagestate.Queued(f.awaitImage(image, "NodeLocal")))
 
 	f.editStore(func(spec *v1alpha1.ImageStoreSpec) {
 		spec.Registries = []v1alpha1.Registry{{Host: "localhost:5000", Mirrors: []string{"https://registry.test"}}}
 	})
-	f.nextJob(work.Export).succeed()
+	f.nextJob(wire.Export).succeed()
 	f.awaitImage(image, imagestate.ReasonExported)
 }
 
@@ -79,30 +79,22 @@ func TestNewSecretEndsALongBackOff(t *testing.T) {
 		spec.ImagePullSecrets = []v1alpha1.SecretReference{{Name: "late"}}
 	})
 	image := f.addImage("private.test/app:1")
-	first := f.nextJob(work.Export)
+	first := f.nextJob(wire.Export)
 	kubetest.EditStatus(t, f, image, func(image *v1alpha1.ClusterImage) { image.Status.Attempts = 20 })
 	first.fail("Unauthorized", "no")
 	require.Greater(t, time.Until(f.awaitImage(image, "Unauthorized").Status.NextAttemptAt.Time), 30*time.Minute)
 
 	f.addPullSecret("late", "private.test", "user")
-	require.Len(t, f.nextJob(work.Export).order.Images[0].Logins, 1)
+	require.Len(t, f.nextJob(wire.Export).order.Images[0].Logins, 1)
 }
 
 func TestAnotherPlatformIsAddedToExportedImages(t *testing.T) {
 	f := newReadyFixture(t, func(spec *v1alpha1.ImageStoreSpec) { spec.Platforms = []v1alpha1.Platform{"linux/amd64"} })
 	image := f.addExported("registry.test/app:1")
 	f.editStore(func(spec *v1alpha1.ImageStoreSpec) { spec.Platforms = nil })
-	again := f.nextJob(work.Export)
+	again := f.nextJob(wire.Export)
 	require.Empty(t, again.order.Platforms)
 	require.Equal(t, someDigest, again.order.Images[0].Digest, "the tag does not move")
 	again.succeed()
 	require.False(t, imagestate.Queued(f.awaitImage(image, imagestate.ReasonExported)))
-}
-
-func TestLoginsThatDoNotFitInOneOrderTakeTurns(t *testing.T) {
-	large := func(user string) work.Login {
-		return work.Login{Username: user, Password: strings.Repeat("x", maxLoginBytes*2/3)}
-	}
-	small := work.Login{Username: "small", Password: "x"}
-	require.Equal(t, [][]work.Login{{large("a"), small}, {large("b")}}, shareOut([]work.Login{large("a"), large("b"), small}))
 }

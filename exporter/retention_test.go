@@ -15,6 +15,7 @@ import (
 	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 func retainForAnHour(spec *v1alpha1.ImageStoreSpec) {
@@ -46,7 +47,7 @@ func (f *fixture) awaitGone(object client.Object) {
 	})
 }
 
-func (j job) finish(report work.Report) {
+func (j job) finish(report wire.Report) {
 	j.f.t.Helper()
 	report.StoreID = j.order.StoreID
 	j.answer(report)
@@ -58,10 +59,10 @@ func TestTagFollowsWhatRunsAndItsFormerDigestGetsARecord(t *testing.T) {
 	kubetest.EditStatus(t, f, image, func(image *v1alpha1.ClusterImage) {
 		image.Status.Running = &v1alpha1.Running{Digest: moved, Since: metav1.Now()}
 	})
-	move := f.nextJob(work.Export)
-	require.Equal(t, []work.Image{{Reference: "registry.test/app:1", Digest: moved, Running: true}}, move.order.Images)
+	move := f.nextJob(wire.Export)
+	require.Equal(t, []wire.Image{{Reference: "registry.test/app:1", Digest: moved, Running: true}}, move.order.Images)
 	move.answerAll(work.Answer{Digest: moved})
-	require.Equal(t, []string{"registry.test/app@" + someDigest}, f.nextJob(work.Export).references())
+	require.Equal(t, []string{"registry.test/app@" + someDigest}, f.nextJob(wire.Export).references())
 	require.False(t, imagestate.Queued(f.awaitImage(image, imagestate.ReasonExported)))
 }
 
@@ -74,18 +75,18 @@ func TestExpiredImageIsReleasedThenPruned(t *testing.T) {
 	f.expire(stale, time.Now().Add(-time.Hour))
 	f.start()
 
-	release := f.nextJob(work.Release)
+	release := f.nextJob(wire.Release)
 	require.ElementsMatch(t, []string{"a.test/old:1", "a.test/revived:1"}, release.references(), "an old finding is not acted on")
 	require.Equal(t, v1alpha1.PhasePending, f.awaitImage(old, "Releasing").Status.Phase)
 	kubetest.EditStatus(t, f, revived, func(image *v1alpha1.ClusterImage) { image.Status.Disuse = nil })
-	release.finish(work.Report{})
+	release.finish(wire.Report{})
 	f.awaitGone(old)
-	again := f.nextJob(work.Export)
-	require.Equal(t, []work.Image{{Reference: "a.test/revived:1", Digest: someDigest}}, again.order.Images)
+	again := f.nextJob(wire.Export)
+	require.Equal(t, []wire.Image{{Reference: "a.test/revived:1", Digest: someDigest}}, again.order.Images)
 	require.Len(t, f.jobs(), 1, "the prune waits for it")
 	again.succeed()
 
-	f.nextJob(work.Prune).finish(work.Report{FreedBytes: 2048})
+	f.nextJob(wire.Prune).finish(wire.Report{FreedBytes: 2048})
 	require.Contains(t, f.awaitStoreCondition(v1alpha1.ConditionPruned, "Pruned"), "2.0 KiB")
 }
 
@@ -93,9 +94,9 @@ func TestFailedReleaseIsSaidAndCostsNothing(t *testing.T) {
 	f := newReadyFixture(t, retainForAnHour)
 	image := f.addExported("a.test/old:1")
 	f.expire(image, time.Now())
-	f.nextJob(work.Release).finish(work.Report{Failure: &work.Fault{Reason: "AccessDenied", Message: "the keys cannot delete"}})
+	f.nextJob(wire.Release).finish(wire.Report{Failure: &work.Fault{Reason: "AccessDenied", Message: "the keys cannot delete"}})
 	require.Contains(t, f.awaitStoreCondition(v1alpha1.ConditionPruned, "AccessDenied"), "the keys cannot delete")
-	f.nextJob(work.Export).succeed()
+	f.nextJob(wire.Export).succeed()
 	f.awaitImage(image, imagestate.ReasonExported)
 	require.True(t, f.awaitStore("Probed").Ready())
 }
@@ -105,7 +106,7 @@ func TestExpiredImageLeavesTheHoldsThatAnotherWants(t *testing.T) {
 	captured, other := f.addExported("docker.io/library/db:v1"), f.addExported("a.test/other:1")
 	kept := &v1alpha1.ClusterImage{ObjectMeta: metav1.ObjectMeta{Name: "kept"}, Spec: v1alpha1.ClusterImageSpec{Image: "db:v1", Keep: true}}
 	f.Add(t, kept)
-	f.nextJob(work.Export).succeed()
+	f.nextJob(wire.Export).succeed()
 	itsDigest := f.addExported("docker.io/library/db@" + someDigest)
 	f.stop()
 	for _, image := range []*v1alpha1.ClusterImage{captured, other, itsDigest} {
@@ -113,23 +114,23 @@ func TestExpiredImageLeavesTheHoldsThatAnotherWants(t *testing.T) {
 	}
 	f.start()
 
-	require.Equal(t, []string{"a.test/other:1"}, f.nextJob(work.Release).references())
+	require.Equal(t, []string{"a.test/other:1"}, f.nextJob(wire.Release).references())
 	f.awaitGone(captured)
 }
 
 func TestNoExportRunsBesideTheReleaseOfItsRepository(t *testing.T) {
 	f := newReadyFixture(t, retainForAnHour)
 	f.expire(f.addExported("a.test/old:1"), time.Now())
-	release := f.nextJob(work.Release)
+	release := f.nextJob(wire.Release)
 	f.Add(t, &v1alpha1.ClusterImage{ObjectMeta: metav1.ObjectMeta{Name: "0-kept"}, Spec: v1alpha1.ClusterImageSpec{Image: "a.test/old:1", Keep: true}})
 	f.addImage("b.test/other:1")
-	export := f.nextJob(work.Export)
+	export := f.nextJob(wire.Export)
 	require.Equal(t, []string{"b.test/other:1"}, export.references())
 	export.succeed()
 	require.Len(t, f.jobs(), 1)
 
-	release.finish(work.Report{})
-	require.Equal(t, []string{"a.test/old:1"}, f.nextJob(work.Export).references())
+	release.finish(wire.Report{})
+	require.Equal(t, []string{"a.test/old:1"}, f.nextJob(wire.Export).references())
 }
 
 func TestFormerDigestInheritsThePullSecrets(t *testing.T) {
@@ -140,8 +141,8 @@ func TestFormerDigestInheritsThePullSecrets(t *testing.T) {
 		image.Status.Running = &v1alpha1.Running{Digest: moved, Since: metav1.Now()}
 		image.Status.ImagePullSecrets = []v1alpha1.SecretReference{{Namespace: f.namespace, Name: "login"}}
 	})
-	f.nextJob(work.Export).answerAll(work.Answer{Digest: moved})
-	former := f.nextJob(work.Export).order.Images[0]
+	f.nextJob(wire.Export).answerAll(work.Answer{Digest: moved})
+	former := f.nextJob(wire.Export).order.Images[0]
 	require.Equal(t, "private.test/app@"+someDigest, former.Reference)
 	require.Len(t, former.Logins, 1)
 }
@@ -153,6 +154,6 @@ func TestForeignDigestThatAJobFindsDistinctGetsARecord(t *testing.T) {
 		seen := imagestate.Observation{Digest: digest.Digest(ran), ReportedAs: "registry.test/dev@" + ran}
 		imagestate.Used(image, []imagestate.Use{{Observation: seen}}, time.Now())
 	})
-	f.nextJob(work.Export).answerAll(work.Answer{Digest: someDigest, Checked: ran, Distinct: true})
-	require.Equal(t, []string{"registry.test/prod@" + ran}, f.nextJob(work.Export).references())
+	f.nextJob(wire.Export).answerAll(work.Answer{Digest: someDigest, Checked: ran, Distinct: true})
+	require.Equal(t, []string{"registry.test/prod@" + ran}, f.nextJob(wire.Export).references())
 }

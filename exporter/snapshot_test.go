@@ -18,6 +18,7 @@ import (
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 func (f *fixture) addExport(name string, spec v1alpha1.ClusterImageExportSpec) *v1alpha1.ClusterImageExport {
@@ -39,7 +40,7 @@ func (f *fixture) awaitExport(export *v1alpha1.ClusterImageExport, reason string
 
 func (j job) answerVerdicts(verdicts string) {
 	j.f.t.Helper()
-	j.answer(work.Report{StoreID: j.order.StoreID, Verification: &work.Verification{Verdicts: verdicts}})
+	j.answer(wire.Report{StoreID: j.order.StoreID, Verification: &work.Verification{Verdicts: verdicts}})
 }
 
 func TestSnapshotHasWhatRanAndSurvivesARestart(t *testing.T) {
@@ -63,15 +64,15 @@ func TestSnapshotHasWhatRanAndSurvivesARestart(t *testing.T) {
 		Namespaces: []v1alpha1.NamespaceName{v1alpha1.NamespaceName(shop)}, Excludes: []v1alpha1.Glob{"*/debug"}, AdditionalImages: []string{"not valid"},
 	})
 
-	former := f.nextJob(work.Export)
-	require.Equal(t, []work.Image{{Reference: "registry.test/app@" + older, Logins: []work.Login{{Username: "u", Password: "p"}}}}, former.order.Images)
+	former := f.nextJob(wire.Export)
+	require.Equal(t, []wire.Image{{Reference: "registry.test/app@" + older, Logins: []work.Login{{Username: "u", Password: "p"}}}}, former.order.Images)
 	f.stop()
 	require.NoError(t, f.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(shop)))
 	f.start()
 	former.answerAll(work.Answer{Digest: older})
 
-	write := f.nextJob(work.WriteSnapshot)
-	assert.Equal(t, []work.Image{
+	write := f.nextJob(wire.WriteSnapshot)
+	assert.Equal(t, []wire.Image{
 		{Reference: "registry.test/app:v1", Digest: someDigest, Namespaces: []string{shop}},
 		{Reference: "registry.test/app:v1", Digest: older, Running: true, Namespaces: []string{shop}},
 	}, write.order.Images)
@@ -91,7 +92,7 @@ func TestSnapshotEndings(t *testing.T) {
 	f.addExported(app[0])
 	take := func(name string, policy v1alpha1.DeletionPolicy) *v1alpha1.ClusterImageExport {
 		export := f.addExport(name, v1alpha1.ClusterImageExportSpec{AdditionalImages: app, DeletionPolicy: policy, Archives: &v1alpha1.Archives{}})
-		f.nextJob(work.WriteSnapshot).answerVerdicts("s")
+		f.nextJob(wire.WriteSnapshot).answerVerdicts("s")
 		f.awaitExport(export, imagestate.ReasonExported)
 		return export
 	}
@@ -103,22 +104,22 @@ func TestSnapshotEndings(t *testing.T) {
 
 	stuck := take("stuck", v1alpha1.DeletionDelete)
 	require.NoError(t, f.Delete(t.Context(), stuck))
-	f.nextJob(work.DropSnapshot).answer(work.Report{Failure: &work.Fault{Reason: "AccessDenied", Message: "may not delete"}})
+	f.nextJob(wire.DropSnapshot).answer(wire.Report{Failure: &work.Fault{Reason: "AccessDenied", Message: "may not delete"}})
 	f.awaitExport(stuck, "AccessDenied")
 	kubetest.Edit(t, f, stuck, func(export *v1alpha1.ClusterImageExport) { export.Spec.DeletionPolicy = v1alpha1.DeletionRetain })
 	f.awaitGone(stuck)
 
 	dropped := take("dropped", v1alpha1.DeletionDelete)
 	require.NoError(t, f.Delete(t.Context(), dropped))
-	drop := f.nextJob(work.DropSnapshot)
+	drop := f.nextJob(wire.DropSnapshot)
 	assert.Equal(t, "exports/dropped", drop.order.Snapshot.Archives)
-	drop.answer(work.Report{StoreID: storeID})
+	drop.answer(wire.Report{StoreID: storeID})
 	f.awaitGone(dropped)
-	f.nextJob(work.Prune).answer(work.Report{StoreID: storeID})
+	f.nextJob(wire.Prune).answer(wire.Report{StoreID: storeID})
 
 	late := f.addExport("late", v1alpha1.ClusterImageExportSpec{AdditionalImages: append(app, "registry.test/slow:v1"), ActiveDeadlineSeconds: 1})
-	f.nextJob(work.WriteSnapshot).answerVerdicts("s")
-	assert.Equal(t, reasonDeadlineExceeded, f.awaitExport(late, "ImagesFailed").FailedImages[0].Reason)
+	f.nextJob(wire.WriteSnapshot).answerVerdicts("s")
+	assert.Equal(t, "DeadlineExceeded", f.awaitExport(late, "ImagesFailed").FailedImages[0].Reason)
 
 	kept := take("kept", v1alpha1.DeletionRetain)
 	f.editStore(func(spec *v1alpha1.ImageStoreSpec) { spec.S3.Bucket = "another" })
@@ -142,31 +143,16 @@ func TestSnapshotOfSeveralPartsGoesOnAfterARestart(t *testing.T) {
 	export := f.addExport("large", v1alpha1.ClusterImageExportSpec{AdditionalImages: references})
 	f.start()
 
-	first := f.nextJob(work.WriteSnapshot)
+	first := f.nextJob(wire.WriteSnapshot)
 	require.Equal(t, []int{0, 2}, []int{first.order.Snapshot.Part, first.order.Snapshot.Parts})
 	first.answerVerdicts(strings.Repeat("s", len(first.order.Images)))
 	f.stop()
 	f.start()
-	second := f.nextJob(work.WriteSnapshot)
+	second := f.nextJob(wire.WriteSnapshot)
 	require.Equal(t, 1, second.order.Snapshot.Part)
 	require.ElementsMatch(t, references, append(first.references(), second.references()...))
 	second.answerVerdicts("s")
 	require.EqualValues(t, len(references), f.awaitExport(export, imagestate.ReasonExported).Succeeded)
-}
-
-func TestLargeSnapshotsAreCutIntoOrdersThatFit(t *testing.T) {
-	var list settled
-	for i := range 1000 {
-		list.Images = append(list.Images, work.Image{Reference: fmt.Sprint("registry.test/app:", i), Digest: someDigest, Namespaces: make([]string, i%500*10)})
-	}
-	var again []work.Image
-	for _, part := range list.parts() {
-		_, err := work.Order{Images: part}.Encode()
-		require.NoError(t, err)
-		require.LessOrEqual(t, len(part), work.MaxVerifyImages)
-		again = append(again, part...)
-	}
-	assert.Equal(t, list.Images, again)
 }
 
 func TestExportSpecIsValidated(t *testing.T) {

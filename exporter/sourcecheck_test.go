@@ -12,6 +12,7 @@ import (
 	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 // sourceCheckAfter makes the last page that old, and waits for the next.
@@ -21,7 +22,7 @@ func (f *fixture) sourceCheckAfter(age time.Duration) job {
 	kubetest.EditStatus(f.t, f, f.store, func(store *v1alpha1.ImageStore) {
 		store.Status.SourceCheck.Last.StartedAt.Time = time.Now().Add(-age)
 	})
-	return f.nextJob(work.CheckSource)
+	return f.nextJob(wire.CheckSource)
 }
 
 // lastCopyOf returns the condition's reason, if an image that is still exported has one.
@@ -61,7 +62,7 @@ func TestSourceCheckGoesRoundTheRegistriesAcrossARestart(t *testing.T) {
 	f.stop()
 	f.start()
 	check := f.sourceCheckAfter(24 * time.Hour)
-	require.Equal(t, []work.Image{{Reference: a.Spec.Image, Digest: someDigest}}, check.order.Images)
+	require.Equal(t, []wire.Image{{Reference: a.Spec.Image, Digest: someDigest}}, check.order.Images)
 	f.stop()
 	f.start()
 	check.find("h")
@@ -71,24 +72,24 @@ func TestSourceCheckGoesRoundTheRegistriesAcrossARestart(t *testing.T) {
 	require.Equal(t, []string{b.Spec.Image}, check.references())
 	f.addExported("a.test/new:1") // it takes the only slot
 	check.awaitRemoval()
-	check = f.nextJob(work.CheckSource)
-	check.answer(work.Report{Pause: &work.Pause{Host: "a.test", Seconds: 3600}})
+	check = f.nextJob(wire.CheckSource)
+	check.answer(wire.Report{Pause: &work.Pause{Host: "a.test", Seconds: 3600}})
 	check = f.sourceCheckAfter(24 * time.Hour)
 	require.Equal(t, []string{b.Spec.Image}, check.references(), "a paused registry is passed over")
 
-	check.answer(work.Report{Fault: &work.Fault{Reason: work.StoreChanged, Message: "emptied"}})
-	f.nextJob(work.Probe)
+	check.answer(wire.Report{Fault: &work.Fault{Reason: work.StoreChanged, Message: "emptied"}})
+	f.nextJob(wire.Probe)
 }
 
 func TestSourceLostBeforeTheExportCountsAtOnce(t *testing.T) {
 	f := newReadyFixture(t, nil)
 	image := f.addImage("registry.test/app:1")
-	f.nextJob(work.Export).answerAll(work.Answer{Digest: someDigest, Fault: &work.Fault{Reason: work.NotFound, Message: "gone"}})
+	f.nextJob(wire.Export).answerAll(work.Answer{Digest: someDigest, Fault: &work.Fault{Reason: work.NotFound, Message: "gone"}})
 	require.Equal(t, work.NotFound, f.lastCopyOf(image))
 	kubetest.AwaitMetrics(t, f.metrics, `imagevault_last_copy_images{store="default"} 1`)
 
 	f.requestAgain(image, "now")
-	f.nextJob(work.Export).succeed()
+	f.nextJob(wire.Export).succeed()
 	require.Empty(t, f.lastCopyOf(image))
 	kubetest.AwaitMetrics(t, f.metrics, `imagevault_last_copy_images{store="default"} 0`)
 }

@@ -18,9 +18,12 @@ import (
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imagestate"
+	"github.com/imagevault/imagevault/internal/jobs"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
-	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/internal/storestate"
+	"github.com/imagevault/imagevault/internal/task"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 // forbidPods plays the quota controller too, and returns once the API server refuses the Job's pod.
@@ -88,13 +91,13 @@ func (f *fixture) requireEvents(about client.Object, reasons ...string) {
 }
 
 func ourContainer(state corev1.ContainerState) corev1.PodStatus {
-	return corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: containerName, State: state}}}
+	return corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: jobs.ContainerName, State: state}}}
 }
 
 func TestJobWithNoPodSaysSoUntilItRuns(t *testing.T) {
 	f := newReadyFixture(t, limit(1))
 	image := f.addImage("registry.test/app:1")
-	export := f.nextJob(work.Export)
+	export := f.nextJob(wire.Export)
 	lift := export.forbidPods()
 	export.refuse(nil)
 
@@ -113,108 +116,100 @@ func TestJobWithNoPodSaysSoUntilItRuns(t *testing.T) {
 	f.requireEvents(f.store, "Probed", "QuotaExceeded", v1alpha1.ConditionJobsHealthy)
 }
 
+func newStoreReconcile(store *v1alpha1.ImageStore, now time.Time) *storeReconcile {
+	return &storeReconcile{loop: &loop{cluster: &task.Cluster{}}, store: &task.Store{ImageStore: store, Timer: kube.Timer{Now: now}}, refused: &refusals{}}
+}
+
 func TestEachCauseOfAStuckJobIsNamed(t *testing.T) {
 	f := newFixture(t, nil)
-	probe := f.nextJob(work.Probe)
-	f.awaitStore(reasonProbing)
+	probe := f.nextJob(wire.Probe)
+	f.awaitStore(storestate.ReasonProbing)
 	f.stop()
-	after := func(wait time.Duration) *pass {
-		return &pass{env: &env{Options: Options{Namespace: f.namespace}, live: f}, store: f.awaitStore(reasonProbing), now: probe.CreationTimestamp.Add(wait)}
+	after := func(wait time.Duration) *storeReconcile {
+		p := newStoreReconcile(f.awaitStore(storestate.ReasonProbing), probe.CreationTimestamp.Add(wait))
+		p.jobs = &jobs.Client{Installation: jobs.Installation{Namespace: f.namespace}, Live: f}
+		return p
 	}
-	r := &run{job: probe.Job}
+	r := &jobs.Job{Object: probe.Job}
 	expect := func(wait time.Duration, reason, saying string) {
 		t.Helper()
 		p := after(wait)
-		p.active = []*run{r}
-		require.NoError(t, p.judgeJobs(t.Context(), nil))
+		p.store.Active = []*jobs.Job{r}
+		require.NoError(t, p.updateJobsHealthy(t.Context(), nil))
 		ready := kube.Ready(p.store.Status.Conditions)
 		assert.Equal(t, reason, ready.Reason)
 		assert.Contains(t, ready.Message, saying)
-		assert.Equal(t, reason != reasonProbing, p.store.JobsStuck() != nil)
-		assert.True(t, p.wakeAt.After(p.now), "it looks again")
+		assert.Equal(t, reason != storestate.ReasonProbing, p.store.JobsStuck() != nil)
+		assert.True(t, p.store.Next.After(p.store.Now), "it looks again")
 	}
-	expect(time.Minute, reasonProbing, "")
+	expect(time.Minute, storestate.ReasonProbing, "")
 	expect(3*time.Minute, "JobNotStarted", "names no cause")
 	probe.refuse(func(pod *corev1.PodSpec) { pod.SecurityContext.RunAsUser = new(int64(0)) })
-	expect(time.Second, reasonProbing, "")
+	expect(time.Second, storestate.ReasonProbing, "")
 	expect(time.Minute, "PodSecurity", "runAsUser=0")
 	probe.refuse(func(pod *corev1.PodSpec) { pod.PriorityClassName = "typo" })
 	expect(time.Minute, "PodRefused", "no PriorityClass with name typo")
 
-	r.pod = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "pod", UID: "pod"}}
+	r.Pod = &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "pod", UID: "pod"}}
 	for reason, message := range map[string]string{
 		"Unschedulable": "0/1 nodes are available: 1 node(s) didn't match Pod's node affinity/selector.",
 		"ClaimUnbound":  "0/1 nodes are available: pod has unbound immediate PersistentVolumeClaims.",
 	} {
-		r.pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: message}}
+		r.Pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: message}}
 		expect(time.Minute, reason, message)
 	}
 	for reason, waiting := range map[string]corev1.ContainerStateWaiting{
 		"JobImageMissing": {Reason: "ImagePullBackOff", Message: `Back-off pulling image "system.test/imagevault:dev"`},
 		"JobNotStarted":   {Reason: "CreateContainerConfigError", Message: `secret "proxy" not found`},
 	} {
-		r.pod.Status = ourContainer(corev1.ContainerState{Waiting: &waiting})
+		r.Pod.Status = ourContainer(corev1.ContainerState{Waiting: &waiting})
 		expect(time.Minute, reason, waiting.Message)
 	}
-	r.pod.Status = ourContainer(corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}})
-	expect(time.Minute, reasonProbing, "")
-	f.warn(r.pod, "FailedAttachVolume", `Multi-Attach error for volume "disk"`)
+	r.Pod.Status = ourContainer(corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}})
+	expect(time.Minute, storestate.ReasonProbing, "")
+	f.warn(r.Pod, "FailedAttachVolume", `Multi-Attach error for volume "disk"`)
 	expect(time.Minute, "JobNotStarted", "Multi-Attach")
 
 	for wait, replaced := range map[time.Duration]bool{29 * time.Minute: false, 31 * time.Minute: true} {
 		p := after(wait)
-		p.access.settings = probe.Annotations[annotationSettings]
-		require.Equal(t, replaced, p.pointless(t.Context(), r), "a stuck Job must not live to meet its deadline")
+		access := jobs.Access{Fingerprint: probe.Annotations["imagevault.dev/settings"]}
+		require.Equal(t, replaced, p.jobs.Outcome(t.Context(), r, access, &p.store.Timer) != nil, "a stuck Job must not live to meet its deadline")
 	}
 }
 
 func TestEvictionAndLackOfMemoryShowUntilAJobAnswers(t *testing.T) {
 	f := newReadyFixture(t, nil)
 	image := f.addImage("registry.test/app:1")
-	f.nextJob(work.Export).exit(corev1.ContainerStateTerminated{ExitCode: 137}, corev1.PodCondition{
+	f.nextJob(wire.Export).exit(corev1.ContainerStateTerminated{ExitCode: 137}, corev1.PodCondition{
 		Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "EvictionByEvictionAPI", Message: "Eviction API: evicting",
 	})
 	require.Contains(t, jobsTrouble(f.awaitJobs(v1alpha1.ReasonEvicted)).Message, "Eviction API: evicting")
 
 	killed := corev1.ContainerStateTerminated{ExitCode: 137, Reason: "OOMKilled"}
-	f.nextJob(work.Export).exit(killed)
+	f.nextJob(wire.Export).exit(killed)
 	f.awaitJobs(v1alpha1.ReasonOutOfMemory)
 	f.requestAgain(f.awaitImage(image, v1alpha1.ReasonOutOfMemory), "again")
-	f.nextJob(work.Export).exit(killed)
+	f.nextJob(wire.Export).exit(killed)
 
 	f.requestAgain(image, "once more")
-	f.nextJob(work.Export).succeed()
+	f.nextJob(wire.Export).succeed()
 	f.awaitJobs("JobsRun")
 	reasons := []string{v1alpha1.ReasonEvicted, v1alpha1.ReasonOutOfMemory}
 	f.requireEvents(image, slices.Concat(reasons, []string{imagestate.ReasonExported})...)
 	f.requireEvents(f.store, slices.Concat(reasons, []string{"Probed", v1alpha1.ConditionJobsHealthy})...)
 
 	doomed := f.addImage("registry.test/huge:1")
-	f.nextJob(work.Export).exit(corev1.ContainerStateTerminated{ExitCode: 137, Reason: "Error"})
+	f.nextJob(wire.Export).exit(corev1.ContainerStateTerminated{ExitCode: 137, Reason: "Error"})
 	f.awaitJobs(v1alpha1.ReasonOutOfMemory)
 	f.awaitImage(doomed, v1alpha1.ReasonOutOfMemory)
 	require.NoError(t, f.Delete(t.Context(), doomed))
 	f.awaitJobs("Idle")
 }
 
-func TestALostPodCountsAsEvicted(t *testing.T) {
-	for _, status := range []batchv1.JobStatus{{Failed: 1}, {Succeeded: 1}} {
-		fault := (&run{job: &batchv1.Job{Status: status}}).mishap()
-		require.NotNil(t, fault)
-		assert.Equal(t, v1alpha1.ReasonEvicted, fault.Reason)
-	}
-}
-
-func TestKubeletsEvictionIsNotTakenForLackOfMemory(t *testing.T) {
-	status := ourContainer(corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 137, Reason: "Error"}})
-	status.Reason = v1alpha1.ReasonEvicted
-	assert.Equal(t, v1alpha1.ReasonEvicted, (&run{job: &batchv1.Job{}, pod: &corev1.Pod{Status: status}}).mishap().Reason)
-}
-
 func TestJobThatOutlivesItsDeadlineAndItsGraceHasFailed(t *testing.T) {
 	f := newReadyFixture(t, retainForAnHour)
 	f.expire(f.addExported("a.test/old:1"), time.Now())
-	hung := f.nextJob(work.Release)
+	hung := f.nextJob(wire.Release)
 	hung.run(ourContainer(corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}))
 	kubetest.EditStatus(t, f, hung.Job, func(job *batchv1.Job) {
 		job.Status.Conditions = []batchv1.JobCondition{{Type: batchv1.JobFailureTarget, Status: corev1.ConditionTrue, Reason: batchv1.JobReasonDeadlineExceeded}}
@@ -223,23 +218,6 @@ func TestJobThatOutlivesItsDeadlineAndItsGraceHasFailed(t *testing.T) {
 	require.NoError(t, kube.AddFinalizer(t.Context(), f, kubetest.Await(t, f, pod, func(*corev1.Pod) bool { return true })))
 	require.NoError(t, f.Delete(t.Context(), pod))
 	f.awaitStoreCondition(v1alpha1.ConditionPruned, batchv1.JobReasonDeadlineExceeded)
-}
-
-func TestOtherEndsAreNoMishap(t *testing.T) {
-	late := batchv1.JobStatus{Failed: 1, Conditions: []batchv1.JobCondition{{Reason: batchv1.JobReasonDeadlineExceeded}}}
-	exited := func(code int32, deleted *metav1.Time) *corev1.Pod {
-		exit := &corev1.ContainerStateTerminated{ExitCode: code, Reason: "Error"}
-		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: deleted}, Status: ourContainer(corev1.ContainerState{Terminated: exit})}
-	}
-	for name, r := range map[string]run{
-		"a crash":                    {job: &batchv1.Job{}, pod: exited(2, nil)},
-		"killed on deletion":         {job: &batchv1.Job{}, pod: exited(137, new(metav1.Now()))},
-		"killed at the deadline":     {job: &batchv1.Job{Status: late}, pod: exited(137, new(metav1.Now()))},
-		"gone after the deadline":    {job: &batchv1.Job{Status: late}},
-		"replaced before it had one": {job: &batchv1.Job{}},
-	} {
-		assert.Nil(t, r.mishap(), name)
-	}
 }
 
 // limitJobs plays the quota controller too, with the given number of Jobs in use and no room for more.
@@ -257,27 +235,28 @@ func (f *fixture) limitJobs(count string) *corev1.ResourceQuota {
 }
 
 func TestQuotaThatTheStoresOwnJobsFillIsNoFault(t *testing.T) {
-	p := &pass{env: &env{}, now: time.Now(), store: &v1alpha1.ImageStore{}, active: []*run{{}}}
-	p.storeWorks(storeID)
+	p := newStoreReconcile(&v1alpha1.ImageStore{}, time.Now())
+	p.store.Active = []*jobs.Job{{}}
+	storestate.Probed(p.store.ImageStore, storeID, "", p.store.Now)
 	for range 100 {
-		p.now = p.now.Add(refusalDelay)
+		p.store.Now = p.store.Now.Add(refusalDelay)
 		p.jobRefused(apierrors.NewForbidden(batchv1.Resource("jobs"), "export", errors.New("exceeded quota: jobs, requested: count/jobs.batch=1")))
 	}
 	assert.True(t, p.store.Ready())
-	assert.Nil(t, jobsTrouble(p.store))
+	assert.Nil(t, jobsTrouble(p.store.ImageStore))
 }
 
 func TestQuotaThatStillCountsADeletedJobIsNoFault(t *testing.T) {
-	p := &pass{env: &env{}, now: time.Now(), store: &v1alpha1.ImageStore{}}
-	p.storeWorks(storeID)
+	p := newStoreReconcile(&v1alpha1.ImageStore{}, time.Now())
+	storestate.Probed(p.store.ImageStore, storeID, "", p.store.Now)
 	full := apierrors.NewForbidden(batchv1.Resource("jobs"), "export", errors.New("exceeded quota: jobs, requested: count/jobs.batch=1"))
-	p.refusals.jobEnded(p.store.UID, p.now)
+	p.refused.jobEnded = p.store.Now
 	p.jobRefused(full)
-	assert.Nil(t, jobsTrouble(p.store))
+	assert.Nil(t, jobsTrouble(p.store.ImageStore))
 
-	p.now = p.now.Add(quotaLag + time.Second)
+	p.store.Now = p.store.Now.Add(quotaLag + time.Second)
 	p.jobRefused(full)
-	assert.NotNil(t, jobsTrouble(p.store))
+	assert.NotNil(t, jobsTrouble(p.store.ImageStore))
 }
 
 func TestImageIsNotClaimedAgainWhileJobsAreRefused(t *testing.T) {
@@ -295,5 +274,5 @@ func TestImageIsNotClaimedAgainWhileJobsAreRefused(t *testing.T) {
 
 	require.NoError(t, f.Delete(t.Context(), quota))
 	f.passProbe(storeID)
-	f.nextJob(work.Export).succeed()
+	f.nextJob(wire.Export).succeed()
 }

@@ -17,7 +17,9 @@ import (
 	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
+	"github.com/imagevault/imagevault/internal/storestate"
 	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 func (f *fixture) requestRound(value string) {
@@ -38,10 +40,10 @@ func (j job) find(verdicts string, answers ...work.Answer) {
 	j.f.t.Helper()
 	require.Len(j.f.t, j.order.Images, len(verdicts))
 	verification := &work.Verification{Verdicts: verdicts}
-	if j.order.Task == work.CheckContent {
+	if j.order.Task == wire.CheckContent {
 		verification.HashedBytes = int64(42 * len(verdicts))
 	}
-	j.answer(work.Report{StoreID: j.order.StoreID, Verification: verification, Answers: answers})
+	j.answer(wire.Report{StoreID: j.order.StoreID, Verification: verification, Answers: answers})
 }
 
 func TestRoundsHashTheOldestWithinTheBudget(t *testing.T) {
@@ -53,24 +55,24 @@ func TestRoundsHashTheOldestWithinTheBudget(t *testing.T) {
 		store.Status.Verify.IdleSince.Time = time.Now().Add(2*time.Second - 168*time.Hour)
 	})
 
-	hash := f.nextJob(work.CheckContent)
-	require.Equal(t, []work.Image{{Reference: a.Spec.Image, Digest: someDigest}}, hash.order.Images, "one image may exceed the budget")
+	hash := f.nextJob(wire.CheckContent)
+	require.Equal(t, []wire.Image{{Reference: a.Spec.Image, Digest: someDigest}}, hash.order.Images, "one image may exceed the budget")
 	f.stop()
 	f.start()
 	hash.find("s")
-	f.nextJob(work.CheckPresence).find("ss")
-	round := f.awaitRound(reasonSound)
+	f.nextJob(wire.CheckPresence).find("ss")
+	round := f.awaitRound("Sound")
 	require.Equal(t, v1alpha1.VerifyRound{StartedAt: round.StartedAt, FinishedAt: round.FinishedAt, Present: 2, Hashed: 1, HashedBytes: 42}, *round)
 	require.NotNil(t, f.awaitImage(a, imagestate.ReasonExported).Status.VerifiedAt)
 	require.Equal(t, b.ResourceVersion, f.awaitImage(b, imagestate.ReasonExported).ResourceVersion, "presence writes nothing")
 	require.Empty(t, f.jobs())
 
 	f.requestRound("again")
-	hash = f.nextJob(work.CheckContent)
+	hash = f.nextJob(wire.CheckContent)
 	require.Equal(t, []string{b.Spec.Image}, hash.references())
 	hash.find("u", work.Answer{Fault: &work.Fault{Reason: "ObjectArchived", Message: "thaw it"}})
-	f.nextJob(work.CheckContent).exit(corev1.ContainerStateTerminated{ExitCode: 137, Reason: "OOMKilled"})
-	f.nextJob(work.CheckPresence).find("ss")
+	f.nextJob(wire.CheckContent).exit(corev1.ContainerStateTerminated{ExitCode: 137, Reason: "OOMKilled"})
+	f.nextJob(wire.CheckPresence).find("ss")
 	round = f.awaitRound("Incomplete")
 	require.EqualValues(t, 2, round.Unchecked)
 	require.Equal(t, v1alpha1.Finding{Name: b.Name, Reason: "ObjectArchived", Message: "thaw it"}, round.Findings[0])
@@ -81,9 +83,9 @@ func TestDamagedImageIsRepairedByItsDigestOrReportedLost(t *testing.T) {
 	f := newReadyFixture(t, nil)
 	image := f.addExported("registry.test/app:1")
 	f.requestRound("now")
-	f.nextJob(work.CheckContent).find("d", work.Answer{Fault: &work.Fault{Reason: "StoreDamaged", Message: "blob x is missing"}})
+	f.nextJob(wire.CheckContent).find("d", work.Answer{Fault: &work.Fault{Reason: "StoreDamaged", Message: "blob x is missing"}})
 
-	repair := f.nextJob(work.Export)
+	repair := f.nextJob(wire.Export)
 	require.Equal(t, someDigest, repair.order.Images[0].Digest)
 	require.Equal(t, "blob x is missing", f.awaitImage(image, imagestate.ReasonExporting).Status.Damage)
 	repair.fail(work.NotFound, "no such manifest")
@@ -92,7 +94,7 @@ func TestDamagedImageIsRepairedByItsDigestOrReportedLost(t *testing.T) {
 	require.Contains(t, kube.Ready(status.Conditions).Message, "THE ONLY COPY IS DAMAGED: blob x is missing")
 
 	kubetest.EditStatus(t, f, image, func(image *v1alpha1.ClusterImage) { image.Status.NextAttemptAt = new(metav1.Now()) })
-	repair = f.nextJob(work.Export)
+	repair = f.nextJob(wire.Export)
 	require.Equal(t, someDigest, repair.order.Images[0].Digest)
 	repair.succeed()
 	require.Empty(t, f.awaitImage(image, imagestate.ReasonExported).Status.Damage)
@@ -102,37 +104,19 @@ func TestRoundYieldsTheOnlySlotAndNoticesAnEmptiedStore(t *testing.T) {
 	f := newReadyFixture(t, limit(1))
 	f.addExported("registry.test/app:1")
 	f.requestRound("now")
-	hash := f.nextJob(work.CheckContent)
+	hash := f.nextJob(wire.CheckContent)
 	f.addExported("registry.test/new:1")
 	hash.awaitRemoval()
 
-	f.nextJob(work.CheckContent).answer(work.Report{Fault: &work.Fault{Reason: work.StoreChanged, Message: "emptied"}})
+	f.nextJob(wire.CheckContent).answer(wire.Report{Fault: &work.Fault{Reason: work.StoreChanged, Message: "emptied"}})
 	f.passProbe("second-store")
 	require.Nil(t, f.awaitRound(work.StoreChanged))
-	require.Equal(t, "second-store", f.nextJob(work.Export).order.StoreID)
-}
-
-func TestPagesAreBoundedAndCoverEveryImageOnce(t *testing.T) {
-	images := make([]v1alpha1.ClusterImage, 600)
-	for i := range images {
-		images[i].Name = fmt.Sprint("image-", i)
-		images[i].Status = v1alpha1.ClusterImageStatus{Phase: v1alpha1.PhaseExported, Size: 1 << 30}
-	}
-	for hashing, want := range map[bool][]int{true: {10, 10, 5}, false: {256, 256, 88}} {
-		round, p := &v1alpha1.VerifyProgress{Hashing: hashing}, &pass{store: &v1alpha1.ImageStore{}}
-		p.store.Spec.Verify.MaxBytes, p.store.Status.Verify.Current = new(resource.MustParse("25Gi")), round
-		var sizes []int
-		for page := p.nextPage(images); len(page) > 0; page = p.nextPage(images) {
-			sizes, round.Done = append(sizes, len(page)), page[len(page)-1].place
-			round.HashedBytes += int64(len(page)) << 30
-		}
-		require.Equal(t, want, sizes)
-	}
+	require.Equal(t, "second-store", f.nextJob(wire.Export).order.StoreID)
 }
 
 func TestVerifySettingsThatAreAcceptedCanBeDecoded(t *testing.T) {
 	f := newFixture(t, nil)
-	spec := f.awaitStore(reasonProbing).Spec.Verify
+	spec := f.awaitStore(storestate.ReasonProbing).Spec.Verify
 	require.Equal(t, "168h0m0s 50Gi", fmt.Sprint(spec.Interval.Duration, " ", spec.MaxBytes))
 	for setting, valid := range map[string]bool{
 		`"interval":"0s"`: true, `"interval":"1h30m"`: true, `"maxBytes":0`: true, `"maxBytes":"2Ti"`: true, `"maxBytes":"999Ei"`: true,

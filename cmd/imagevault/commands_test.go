@@ -17,6 +17,7 @@ import (
 
 	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/lab"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 func TestExportListAndRestoreThroughABucket(t *testing.T) {
@@ -170,13 +171,13 @@ func TestJobSucceedsWheneverItAnswers(t *testing.T) {
 	orderPath, reportPath := filepath.Join(t.TempDir(), "order"), filepath.Join(t.TempDir(), "report")
 	require.ErrorContains(t, runJob(t.Context(), orderPath, reportPath, io.Discard), "read the order")
 
-	order, err := work.Order{Task: work.Export, Store: work.Store{Directory: t.TempDir()}}.Encode()
+	order, err := wire.Order{Task: wire.Export, Store: work.Store{Directory: t.TempDir()}}.Encode()
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(orderPath, order, 0o600))
 	require.NoError(t, runJob(t.Context(), orderPath, reportPath, io.Discard))
 	data, err := os.ReadFile(reportPath)
 	require.NoError(t, err)
-	report, err := work.DecodeReport(data)
+	report, err := wire.DecodeReport(data)
 	require.NoError(t, err)
 	assert.Equal(t, work.StoreChanged, report.Fault.Reason)
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/lab"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 // modified maps each file below a directory to the time of its last write.
@@ -38,16 +38,16 @@ func glob(t *testing.T, pattern string) []string {
 }
 
 // storeWithSnapshot exports two images, and takes the snapshot "nightly" of both, with archives.
-func storeWithSnapshot(t *testing.T) (host string, shop, blog work.Image) {
+func storeWithSnapshot(t *testing.T) (host string, shop, blog wire.Image) {
 	isolate(t)
 	host = lab.StartRegistry(t).Host
-	shop = work.Image{Reference: host + "/shop:v1", Digest: lab.PushIndex(t, host+"/shop:v1")}
-	blog = work.Image{Reference: host + "/blog:v1", Digest: lab.PushImage(t, host+"/blog:v1")}
+	shop = wire.Image{Reference: host + "/shop:v1", Digest: lab.PushIndex(t, host+"/shop:v1")}
+	blog = wire.Image{Reference: host + "/blog:v1", Digest: lab.PushImage(t, host+"/blog:v1")}
 	succeed(t, "export", shop.Reference, blog.Reference)
-	nightly := work.Snapshot{Name: "nightly", Holder: "snapshot/prod/nightly/1", Parts: 2, Desired: 2, Archives: "exports/nightly"}
-	for part, image := range []work.Image{shop, blog} {
+	nightly := wire.Snapshot{Name: "nightly", Holder: "snapshot/prod/nightly/1", Parts: 2, Desired: 2, Archives: "exports/nightly"}
+	for part, image := range []wire.Image{shop, blog} {
 		nightly.Part = part
-		require.Nil(t, runSnapshotJob(t, work.WriteSnapshot, nightly, image).Failure)
+		require.Nil(t, runSnapshotJob(t, wire.WriteSnapshot, nightly, image).Failure)
 	}
 	return host, shop, blog
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/imagevault/imagevault/internal/runner"
+	"github.com/imagevault/imagevault/internal/task/all"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
@@ -33,7 +33,7 @@ func runJob(ctx context.Context, orderPath, reportPath string, stderr io.Writer)
 		return fmt.Errorf("read the order: %w", err)
 	}
 	limitMemory()
-	report, err := runner.Run(ctx, order, log.New(stderr, "", 0)).Encode()
+	report, err := all.Run(ctx, order, log.New(stderr, "", 0)).Encode()
 	if err != nil {
 		return fmt.Errorf("encode the report: %w", err)
 	}

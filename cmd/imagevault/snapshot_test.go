@@ -12,19 +12,19 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/imagevault/imagevault/internal/runner"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/lab"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 // runSnapshotJob does to the default store what a cluster's Job would.
-func runSnapshotJob(t *testing.T, task work.Task, snapshot work.Snapshot, images ...work.Image) work.Report {
+func runSnapshotJob(t *testing.T, task wire.Task, snapshot wire.Snapshot, images ...wire.Image) wire.Report {
 	s, err := store.Open(t.Context(), store.NewDirectory(defaultStore))
 	require.NoError(t, err)
-	order, err := work.Order{Task: task, Store: work.Store{Directory: defaultStore}, StoreID: s.ID(), Snapshot: &snapshot, Images: images}.Encode()
+	order, err := wire.Order{Task: task, Store: work.Store{Directory: defaultStore}, StoreID: s.ID(), Snapshot: &snapshot, Images: images}.Encode()
 	require.NoError(t, err)
-	return runner.Run(t.Context(), order, log.New(t.Output(), "", 0))
+	return wire.Run(t.Context(), t, order, log.New(t.Output(), "", 0))
 }
 
 func TestSnapshotsBringBackWhatTagsMeant(t *testing.T) {
@@ -38,14 +38,14 @@ func TestSnapshotsBringBackWhatTagsMeant(t *testing.T) {
 		digests = append(digests, lab.Push(t, app, image))
 		succeed(t, "export", app)
 	}
-	snapshot := work.Snapshot{Name: "nightly", Holder: "snapshot/prod/nightly/1", Parts: 2, Desired: 3, Archives: "exports/nightly"}
-	first := runSnapshotJob(t, work.WriteSnapshot, snapshot,
-		work.Image{Reference: host + "/absent:v1", Digest: digests[0]}, work.Image{Reference: app, Digest: digests[1], Namespaces: []string{"shop"}})
+	snapshot := wire.Snapshot{Name: "nightly", Holder: "snapshot/prod/nightly/1", Parts: 2, Desired: 3, Archives: "exports/nightly"}
+	first := runSnapshotJob(t, wire.WriteSnapshot, snapshot,
+		wire.Image{Reference: host + "/absent:v1", Digest: digests[0]}, wire.Image{Reference: app, Digest: digests[1], Namespaces: []string{"shop"}})
 	require.Equal(t, &work.Verification{Verdicts: "ds"}, first.Verification)
 	_, _, err = execute(t, "", "restore", "--to", host, "--snapshot", "nightly")
 	require.ErrorContains(t, err, "there is no snapshot", "it is unfinished")
 	snapshot.Part++
-	require.Nil(t, runSnapshotJob(t, work.WriteSnapshot, snapshot, work.Image{Reference: app, Digest: digests[0], Namespaces: []string{"blog"}}).Failure)
+	require.Nil(t, runSnapshotJob(t, wire.WriteSnapshot, snapshot, wire.Image{Reference: app, Digest: digests[0], Namespaces: []string{"blog"}}).Failure)
 
 	t.Run("the tag gets the snapshot's newest digest, and the stored tag stays", func(t *testing.T) {
 		_, stderr := succeed(t, "restore", "--to", host+"/all", "--snapshot", "nightly")
@@ -70,14 +70,14 @@ func TestSnapshotsBringBackWhatTagsMeant(t *testing.T) {
 		assert.ErrorContains(t, err, "no image from other")
 	})
 	t.Run("a namesake is told apart, and outlives the other", func(t *testing.T) {
-		namesake := work.Snapshot{Name: "nightly", Holder: "snapshot/prod/nightly/2", Parts: 1, Desired: 1, Archives: "exports/nightly"}
-		runSnapshotJob(t, work.WriteSnapshot, namesake, work.Image{Reference: app, Digest: digests[1]})
+		namesake := wire.Snapshot{Name: "nightly", Holder: "snapshot/prod/nightly/2", Parts: 1, Desired: 1, Archives: "exports/nightly"}
+		runSnapshotJob(t, wire.WriteSnapshot, namesake, wire.Image{Reference: app, Digest: digests[1]})
 		_, _, err := execute(t, "", "restore", "--to", host, "--snapshot", "nightly")
 		assert.ErrorContains(t, err, snapshot.Holder)
 		assert.ErrorContains(t, err, namesake.Holder)
 		succeed(t, "restore", "--to", host+"/second", "--snapshot", namesake.Holder)
 
-		require.NotEmpty(t, runSnapshotJob(t, work.DropSnapshot, snapshot).StoreID)
+		require.NotEmpty(t, runSnapshotJob(t, wire.DropSnapshot, snapshot).StoreID)
 		holds, _ := succeed(t, "list")
 		assert.NotContains(t, holds, snapshot.Holder)
 		assert.Contains(t, holds, namesake.Holder)
@@ -91,18 +91,18 @@ func TestSnapshotsBringBackWhatTagsMeant(t *testing.T) {
 		assert.NotContains(t, listed, "nightly")
 	})
 	t.Run("a drop takes a damaged hold along, which would stop every prune", func(t *testing.T) {
-		damaged := work.Snapshot{Name: "damaged", Holder: "damaged", Parts: 1, Desired: 1}
-		runSnapshotJob(t, work.WriteSnapshot, damaged, work.Image{Reference: app, Digest: digests[1]})
+		damaged := wire.Snapshot{Name: "damaged", Holder: "damaged", Parts: 1, Desired: 1}
+		runSnapshotJob(t, wire.WriteSnapshot, damaged, wire.Image{Reference: app, Digest: digests[1]})
 		holds, err := filepath.Glob(defaultStore + "/imagevault/holds/*/*/*/damaged.json")
 		require.NoError(t, err)
 		require.Len(t, holds, 1)
 		require.NoError(t, os.WriteFile(holds[0], []byte("{"), 0o600))
-		require.NotEmpty(t, runSnapshotJob(t, work.DropSnapshot, damaged).StoreID)
+		require.NotEmpty(t, runSnapshotJob(t, wire.DropSnapshot, damaged).StoreID)
 		succeed(t, "prune")
 	})
 	t.Run("archives stay in the store and out of its own keys", func(t *testing.T) {
 		for _, snapshot.Archives = range []string{"../outside", "docker/registry", "imagevault"} {
-			report := runSnapshotJob(t, work.WriteSnapshot, snapshot, work.Image{Reference: app, Digest: digests[1]})
+			report := runSnapshotJob(t, wire.WriteSnapshot, snapshot, wire.Image{Reference: app, Digest: digests[1]})
 			require.NotNil(t, report.Failure, snapshot.Archives)
 			assert.Contains(t, report.Failure.Message, "archives cannot go")
 		}

@@ -1,9 +1,10 @@
-// Package runner carries out the order of a Job.
+// Package runner has what every kind of Job needs inside its pod: its order, the store, and registry clients.
 package runner
 
 import (
 	"context"
 	"crypto/x509"
+	"encoding/json"
 	"log"
 	"slices"
 
@@ -15,62 +16,60 @@ import (
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
 // Reasons for which a Job refuses what it was given.
 const (
-	invalidOrder     fault.Reason = "InvalidOrder"
+	InvalidOrder     fault.Reason = "InvalidOrder"
+	InvalidReference fault.Reason = "InvalidReference"
 	invalidTrustedCA fault.Reason = "InvalidTrustedCA"
-	invalidReference fault.Reason = "InvalidReference"
 	storeChanged     fault.Reason = work.StoreChanged
 )
 
 // finalReasons are about the image itself, and do not pass with time.
-var finalReasons = []fault.Reason{invalidReference, source.NodeLocal, httpx.ForbiddenAddress, manifest.Unsupported, manifest.TooLarge}
+var finalReasons = []fault.Reason{InvalidReference, source.NodeLocal, httpx.ForbiddenAddress, manifest.Unsupported, manifest.TooLarge}
 
-// Run answers an encoded order. If ctx ends early, the report has what was finished by then.
-func Run(ctx context.Context, encodedOrder []byte, logger *log.Logger) work.Report {
-	report, err := run(ctx, encodedOrder, logger)
+// Func is the code of one kind of Job. An error says that the store itself failed.
+type Func func(context.Context, *Session) (work.Report, error)
+
+// WithOrder makes a Func of a function that takes the part of the order that its kind of Job defines.
+func WithOrder[T any](run func(context.Context, *Session, T) (work.Report, error)) Func {
+	return func(ctx context.Context, session *Session) (work.Report, error) {
+		var order T
+		if err := json.Unmarshal(session.encodedOrder, &order); err != nil {
+			return work.Report{}, InvalidOrder.Errorf("read the order: %w", err)
+		}
+		return run(ctx, session, order)
+	}
+}
+
+// Run answers an encoded order with the Func of its kind. If ctx ends early, the report has what was finished by then.
+func Run(ctx context.Context, kinds map[string]Func, encodedOrder []byte, logger *log.Logger) work.Report {
+	report, err := run(ctx, kinds, encodedOrder, logger)
 	if err != nil && ctx.Err() == nil {
 		logger.Print(err)
-		report.Fault = publish(err)
+		report.Fault = FaultOf(err)
 	}
 	return report
 }
 
-func run(ctx context.Context, encodedOrder []byte, logger *log.Logger) (work.Report, error) {
-	order, err := work.DecodeOrder(encodedOrder)
-	if err != nil {
-		return work.Report{}, invalidOrder.Errorf("%w", err)
+func run(ctx context.Context, kinds map[string]Func, encodedOrder []byte, logger *log.Logger) (_ work.Report, err error) {
+	session := &Session{Log: logger, encodedOrder: encodedOrder}
+	if session.Order, err = work.DecodeOrder(encodedOrder); err != nil {
+		return work.Report{}, InvalidOrder.Errorf("%w", err)
 	}
-	roots, err := httpx.Roots(order.TrustedCA)
-	if err != nil {
+	if session.roots, err = httpx.Roots(session.TrustedCA); err != nil {
 		return work.Report{}, invalidTrustedCA.Errorf("%w", err)
 	}
-	backend, err := newBackend(order.Store, roots)
-	if err != nil {
+	if session.Backend, err = newBackend(session.Store, session.roots); err != nil {
 		return work.Report{}, err
 	}
-	switch order.Task {
-	case work.Probe:
-		return probe(ctx, backend)
-	case work.Export:
-		return (&export{order: order, backend: backend, logger: logger}).run(ctx, roots)
-	case work.CheckSource:
-		return checkSources(ctx, order, backend, roots, logger)
-	case work.WriteSnapshot, work.DropSnapshot:
-		return runSnapshot(ctx, order, backend, logger)
-	case work.Release:
-		return release(ctx, order, backend, logger)
-	case work.Prune:
-		return prune(ctx, order, backend, logger)
-	case work.CheckPresence:
-		return (&verify{order: order, backend: backend, logger: logger}).run(ctx, store.Presence)
-	case work.CheckContent:
-		return (&verify{order: order, backend: backend, logger: logger}).run(ctx, store.Content)
+	if kinds[session.Kind] == nil {
+		return work.Report{}, InvalidOrder.Errorf("unknown task %q: the manager and its Jobs must run the same image", session.Kind)
 	}
-	return work.Report{}, invalidOrder.Errorf("unknown task %q: the manager and its Jobs must run the same image", order.Task)
+	return kinds[session.Kind](ctx, session)
 }
 
 func newBackend(location work.Store, roots *x509.CertPool) (store.Backend, error) {
@@ -80,43 +79,33 @@ func newBackend(location work.Store, roots *x509.CertPool) (store.Backend, error
 	case location.Directory != "":
 		return store.NewDirectory(location.Directory), nil
 	}
-	return nil, invalidOrder.Errorf("the order names no store")
+	return nil, InvalidOrder.Errorf("the order names no store")
 }
 
-func probe(ctx context.Context, backend store.Backend) (work.Report, error) {
-	s, err := store.OpenOrCreate(ctx, backend)
-	if err != nil {
-		return work.Report{}, err
+// FaultOf turns an error into its form in a report. It returns nil for nil.
+func FaultOf(err error) *work.Fault {
+	if err == nil {
+		return nil
 	}
-	if err := s.Probe(ctx); err != nil {
-		return work.Report{}, err
-	}
-	return work.Report{StoreID: s.ID()}, nil
-}
-
-// openKnown opens the store that the last probe found, and no other.
-func openKnown(ctx context.Context, backend store.Backend, id string) (*store.Store, error) {
-	s, err := store.Open(ctx, backend)
-	if fault.ReasonOf(err) == store.NotAStore || err == nil && s.ID() != id {
-		return nil, storeChanged.Errorf("the store at %s was emptied or replaced since it was probed", backend)
-	}
-	return s, err
-}
-
-func publish(err error) *work.Fault {
 	reason := fault.ReasonOf(err)
 	return &work.Fault{Reason: string(reason), Message: err.Error(), Final: slices.Contains(finalReasons, reason)}
 }
 
-// parseImage returns an empty digest if the order gives none.
-func parseImage(image work.Image) (imageref.Ref, digest.Digest, error) {
-	ref, err := imageref.Parse(image.Reference)
-	d := digest.Digest(image.Digest)
+// ParseImage checks the reference and the digest of an image of an order. The digest may be empty.
+func ParseImage(reference, d string) (imageref.Ref, digest.Digest, error) {
+	ref, err := imageref.Parse(reference)
 	if err == nil && d != "" {
-		err = d.Validate()
+		err = digest.Digest(d).Validate()
 	}
 	if err != nil {
-		return imageref.Ref{}, "", invalidReference.Errorf("%w", err)
+		return imageref.Ref{}, "", InvalidReference.Errorf("%w", err)
 	}
-	return ref, d, nil
+	return ref, digest.Digest(d), nil
+}
+
+// Running is a digest that a node reported for a tag. Most have no other name.
+func Running(d digest.Digest, otherName string) transfer.Running {
+	reported := transfer.Running{Digest: d}
+	reported.OtherName, _ = imageref.Parse(otherName)
+	return reported
 }

@@ -2,7 +2,6 @@ package runner
 
 import (
 	"context"
-	"crypto/x509"
 	"fmt"
 	"time"
 
@@ -16,7 +15,8 @@ import (
 // maxWait is short, because a Job that waits keeps a slot from other registries.
 const maxWait = 10 * time.Second
 
-func newSourceClient(registries work.Registries, roots *x509.CertPool) *source.Client {
+// SourceClient returns a client for the registries of an order.
+func (s *Session) SourceClient(registries work.Registries) *source.Client {
 	mirrors := map[string][]source.Mirror{}
 	for host, registry := range registries.Hosts {
 		for _, mirror := range registry.Mirrors {
@@ -24,7 +24,7 @@ func newSourceClient(registries work.Registries, roots *x509.CertPool) *source.C
 		}
 	}
 	return source.NewClient(source.Options{
-		Roots: roots, MaxWait: maxWait, Mirrors: mirrors,
+		Roots: s.roots, MaxWait: maxWait, Mirrors: mirrors,
 		PlainHTTP: func(host string) bool { return registries.Hosts[host].PlainHTTP },
 		// A host with settings and no mirror may be a sidecar's.
 		NodeLocal: func(host string) bool {
@@ -42,9 +42,9 @@ func sourceLogins(logins []work.Login) []source.Login {
 	return converted
 }
 
-// withLogins does something with an image's logins, and says what to do if none has access.
-func withLogins[T any](ctx context.Context, registries work.Registries, ref imageref.Ref, image work.Image, do func([]source.Login) (T, error)) (T, error) {
-	logins := sourceLogins(image.Logins)
+// WithLogins calls do with an image's credentials and the Job's cloud identity. If none has access, the error says what to do.
+func WithLogins[T any](ctx context.Context, registries work.Registries, ref imageref.Ref, ordered []work.Login, do func([]source.Login) (T, error)) (T, error) {
+	logins := sourceLogins(ordered)
 	var identityErr error
 	if registries.CloudIdentity {
 		var own []source.Login
@@ -62,8 +62,8 @@ func withLogins[T any](ctx context.Context, registries work.Registries, ref imag
 	return result, err
 }
 
-// pauseFor returns nil unless the error says that the image's registry wants a rest.
-func pauseFor(ref imageref.Ref, err error) *work.Pause {
+// PauseFor returns nil unless the error says that the image's registry has limited its rate.
+func PauseFor(ref imageref.Ref, err error) *work.Pause {
 	until, paused := source.PausedUntil(err)
 	if !paused {
 		return nil

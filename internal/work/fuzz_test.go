@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 func FuzzOrder(f *testing.F) {
@@ -14,7 +15,7 @@ func FuzzOrder(f *testing.F) {
 	f.Add([]byte(`{"version":1,"images":[null]}`))
 	f.Add([]byte(`{"version":2}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		order, err := work.DecodeOrder(data)
+		order, err := wire.DecodeOrder(data)
 		if err != nil {
 			return
 		}
@@ -23,7 +24,7 @@ func FuzzOrder(f *testing.F) {
 			require.ErrorContains(t, err, "over the limit")
 			return
 		}
-		again, err := work.DecodeOrder(encoded)
+		again, err := wire.DecodeOrder(encoded)
 		require.NoError(t, err)
 		twice, err := again.Encode()
 		require.NoError(t, err)
@@ -36,7 +37,7 @@ func FuzzReport(f *testing.F) {
 	f.Add([]byte(`{"version":1,"fault":{"reason":"StoreFull"}}`), strings.Repeat("<é\xff", 500))
 	f.Add([]byte(`{"version":1,"answers":[{"i"`), "")
 	f.Fuzz(func(t *testing.T, data []byte, message string) {
-		report, err := work.DecodeReport(data)
+		report, err := wire.DecodeReport(data)
 		if err != nil {
 			return
 		}
@@ -46,7 +47,7 @@ func FuzzReport(f *testing.F) {
 		encoded, err := report.Encode()
 		require.NoError(t, err)
 		require.LessOrEqual(t, len(encoded), kubeletLimit)
-		again, err := work.DecodeReport(encoded)
+		again, err := wire.DecodeReport(encoded)
 		require.NoError(t, err)
 		require.NotEmpty(t, again.Answers)
 		require.Equal(t, 7, again.Answers[0].Index)

@@ -26,3 +26,9 @@ type Pause struct {
 	Host    string `json:"host"`
 	Seconds int    `json:"seconds"`
 }
+
+// Login is a registry credential.
+type Login struct {
+	Username string `json:"username"`
+	Password string `json:"password"`
+}

@@ -3,7 +3,6 @@ package work
 import (
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -12,7 +11,6 @@ const (
 	maxReportBytes = 3072
 
 	maxMessageBytes = 400
-	maxPlatforms    = 32
 )
 
 // Report is a Job's answer.
@@ -21,43 +19,24 @@ type Report struct {
 	StoreID string `json:"storeID,omitempty"`
 	// Fault says that the store itself failed. It is no image's fault.
 	Fault *Fault `json:"fault,omitempty"`
-	// Failure says that a task with no answers of its own failed, though the store works.
-	Failure    *Fault `json:"failure,omitempty"`
-	FreedBytes int64  `json:"freedBytes,omitempty"`
-	Pause      *Pause `json:"pause,omitempty"`
-	// MovedBytes were downloaded by an export, and SavedBytes did not have to be.
-	MovedBytes int64 `json:"movedBytes,omitempty"`
-	SavedBytes int64 `json:"savedBytes,omitempty"`
-
-	Verification *Verification `json:"verification,omitempty"`
-	// Answers are in any order. An image that has none stays pending.
-	Answers []Answer `json:"answers,omitempty"`
+	// Failure says that a Job which succeeds or fails as a whole has failed, though the store works.
+	Failure *Fault `json:"failure,omitempty"`
+	Pause   *Pause `json:"pause,omitempty"`
+	// Result is the struct that this kind of Job defines, or nil. Its fields are encoded beside those above.
+	Result any `json:"-"`
 }
 
-// Answer is the outcome for one image of the order.
-type Answer struct {
-	// Index is the image's position in the order; a reference would take too much room.
-	Index     int      `json:"i"`
-	Digest    string   `json:"digest,omitempty"`
-	Size      int64    `json:"size,omitempty"`
-	Platforms []string `json:"platforms,omitempty"`
-	// Public says that anyone could pull the image.
-	Public bool `json:"public,omitempty"`
-	// Fault beside a Digest is AttachmentFailed, or else says that the source failed and the store had the image.
-	Fault *Fault `json:"fault,omitempty"`
-	// Checked is the digest of the order's Foreign image, if the Job could compare that with the tag.
-	Checked string `json:"checked,omitempty"`
-	// Distinct says that the checked digest needs a ClusterImage of its own.
-	Distinct bool `json:"distinct,omitempty"`
-	// Absent says that the store does not hold an image that failed, or not whole.
-	Absent bool `json:"absent,omitempty"`
+// Shrinker is a Result that may be too long for a termination message.
+type Shrinker interface {
+	// Shrink leaves out what matters least, and returns false if nothing more can go.
+	Shrink() bool
 }
 
 // Fault is a failure as it is published in a condition. It holds no credential.
 type Fault struct {
 	// Reason is one CamelCase word.
 	Reason string `json:"reason"`
-	// Message names the cause and, where there is one, the cure.
+	// Message names the cause and, where there is one, the fix.
 	Message string `json:"message"`
 	// Final says that trying again with the same settings is of no use.
 	Final bool `json:"final,omitempty"`
@@ -73,40 +52,29 @@ const (
 	NotFound = "NotFound"
 )
 
-// Encode fits the report into maxReportBytes by shortening messages and leaving out the last answers.
+// Encode shrinks the result until the report fits into a termination message.
 func (r Report) Encode() ([]byte, error) {
 	r.Version = Version
-	r.Fault, r.Failure = r.Fault.shortened(), r.Failure.shortened()
-	r.Answers = slices.Clone(r.Answers)
-	for i := range r.Answers {
-		answer := &r.Answers[i]
-		answer.Fault = answer.Fault.shortened()
-		answer.Platforms = answer.Platforms[:min(len(answer.Platforms), maxPlatforms)]
-	}
+	shrinker, shrinks := r.Result.(Shrinker)
 	for {
-		data, err := json.Marshal(r)
-		if err != nil || len(data) <= maxReportBytes || len(r.Answers) == 0 {
+		data, err := encodeTogether(r, r.Result)
+		if err != nil || len(data) <= maxReportBytes || !shrinks || !shrinker.Shrink() {
 			return data, err
 		}
-		if len(r.Answers) == 1 && r.Answers[0].Platforms != nil {
-			r.Answers[0].Platforms = nil // one answer must always fit, or its image would never finish
-		} else {
-			r.Answers = r.Answers[:len(r.Answers)-1]
-		}
 	}
 }
 
-func (f *Fault) shortened() *Fault {
-	if f == nil || len(f.Message) <= maxMessageBytes {
-		return f
+// MarshalJSON shortens a long message. An error chain ends in its cause, so the middle is what can go.
+func (f Fault) MarshalJSON() ([]byte, error) {
+	if len(f.Message) > maxMessageBytes {
+		const half = maxMessageBytes / 2
+		f.Message = strings.ToValidUTF8(f.Message[:half]+" … "+f.Message[len(f.Message)-half:], "")
 	}
-	// An error chain ends in its cause, so the middle is what can go.
-	const half = maxMessageBytes / 2
-	message := f.Message[:half] + " … " + f.Message[len(f.Message)-half:]
-	return &Fault{Reason: f.Reason, Message: strings.ToValidUTF8(message, ""), Final: f.Final}
+	type plain Fault
+	return json.Marshal(plain(f))
 }
 
-// DecodeReport reads what Encode wrote.
+// DecodeReport reads what Encode wrote, but for the result.
 func DecodeReport(data []byte) (Report, error) {
 	var report Report
 	if err := json.Unmarshal(data, &report); err != nil {

@@ -9,41 +9,42 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 // kubeletLimit is one container's share of the 12 KiB of messages in a pod of four.
 const kubeletLimit = (12 << 10) / 4
 
 func TestOrderRoundTrip(t *testing.T) {
-	order := work.Order{
-		Version: work.Version, Task: work.Export, Store: work.Store{S3: &work.S3{Bucket: "images"}}, Holder: "prod",
-		Images: []work.Image{{Reference: "images.test/shop:1", Logins: []work.Login{{Username: "u", Password: "p"}}}},
+	order := wire.Order{
+		Version: work.Version, Task: wire.Export, Store: work.Store{S3: &work.S3{Bucket: "images"}}, Holder: "prod",
+		Images: []wire.Image{{Reference: "images.test/shop:1", Logins: []work.Login{{Username: "u", Password: "p"}}}},
 	}
 	data, err := order.Encode()
 	require.NoError(t, err)
-	decoded, err := work.DecodeOrder(data)
+	decoded, err := wire.DecodeOrder(data)
 	require.NoError(t, err)
 	assert.Equal(t, order, decoded)
 }
 
 func TestOrderMustFitASecret(t *testing.T) {
-	_, err := work.Order{TrustedCA: strings.Repeat("x", work.MaxOrderBytes)}.Encode()
+	_, err := wire.Order{TrustedCA: strings.Repeat("x", work.MaxOrderBytes)}.Encode()
 	assert.ErrorContains(t, err, "over the limit")
 }
 
 func TestOtherVersionsAreRefused(t *testing.T) {
-	_, err := work.DecodeOrder([]byte(`{"version":2}`))
+	_, err := wire.DecodeOrder([]byte(`{"version":2}`))
 	assert.ErrorContains(t, err, "same image")
-	_, err = work.DecodeReport([]byte(`{"version":2}`))
+	_, err = wire.DecodeReport([]byte(`{"version":2}`))
 	assert.ErrorContains(t, err, "same image")
 }
 
-func roundTrip(t *testing.T, report work.Report) work.Report {
+func roundTrip(t *testing.T, report wire.Report) wire.Report {
 	t.Helper()
 	data, err := report.Encode()
 	require.NoError(t, err)
 	require.LessOrEqual(t, len(data), kubeletLimit)
-	decoded, err := work.DecodeReport(data)
+	decoded, err := wire.DecodeReport(data)
 	require.NoError(t, err)
 	return decoded
 }
@@ -53,14 +54,14 @@ func TestLongReportLosesItsLastAnswers(t *testing.T) {
 	for i := range answers {
 		answers[i] = work.Answer{Index: i, Digest: strings.Repeat("d", 71)}
 	}
-	kept := roundTrip(t, work.Report{Answers: answers}).Answers
+	kept := roundTrip(t, wire.Report{Answers: answers}).Answers
 	require.NotEmpty(t, kept)
 	assert.Equal(t, answers[:len(kept)], kept)
 }
 
 func TestLongMessageKeepsBothEnds(t *testing.T) {
 	fault := &work.Fault{Reason: "Failed", Message: "start" + strings.Repeat("é", 4000) + "cause"}
-	assert.Regexp(t, "^starté+ … é+cause$", roundTrip(t, work.Report{Fault: fault}).Fault.Message)
+	assert.Regexp(t, "^starté+ … é+cause$", roundTrip(t, wire.Report{Fault: fault}).Fault.Message)
 }
 
 func TestOneAnswerAlwaysFits(t *testing.T) {
@@ -68,6 +69,6 @@ func TestOneAnswerAlwaysFits(t *testing.T) {
 		{Digest: "sha256:d", Platforms: slices.Repeat([]string{strings.Repeat("p", 200)}, 100)},
 		{Fault: &work.Fault{Reason: "Failed", Message: strings.Repeat("<", 5000)}}, // JSON spends six bytes on each
 	} {
-		assert.Len(t, roundTrip(t, work.Report{Answers: []work.Answer{answer}}).Answers, 1)
+		assert.Len(t, roundTrip(t, wire.Report{Answers: []work.Answer{answer}}).Answers, 1)
 	}
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/store"
-	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 // audit holds the manager to its promises. It goes by the store and by what really happened, and
@@ -57,7 +57,7 @@ func (a *audit) mayReport(c *container) {
 	}
 }
 
-func (a *audit) answered(order work.Order, report work.Report) {
+func (a *audit) answered(order wire.Order, report wire.Report) {
 	a.mutex.Lock()
 	defer a.mutex.Unlock()
 	for _, answer := range report.Answers {

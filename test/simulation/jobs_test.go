@@ -19,8 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/internal/kubetest"
-	"github.com/imagevault/imagevault/internal/runner"
 	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 // jobs plays the Job controller and the garbage collector, and runs each order with the real code.
@@ -29,7 +29,7 @@ type jobs struct {
 	client client.WithWatch
 	disk   *disk
 	// answered is told of each report that a Job has made, whether or not it is delivered.
-	answered func(work.Order, work.Report)
+	answered func(wire.Order, wire.Report)
 
 	stalled atomic.Bool
 	kill    atomic.Pointer[kill]
@@ -41,7 +41,7 @@ type kill struct {
 	evicted bool
 }
 
-func startJobs(t *testing.T, server *kubetest.Server, namespace string, d *disk, answered func(work.Order, work.Report)) *jobs {
+func startJobs(t *testing.T, server *kubetest.Server, namespace string, d *disk, answered func(wire.Order, wire.Report)) *jobs {
 	c, err := client.NewWithWatch(server.Config, client.Options{Scheme: server.Scheme(), Mapper: server.RESTMapper()})
 	require.NoError(t, err)
 	j := &jobs{t: t, client: c, disk: d, answered: answered}
@@ -94,7 +94,7 @@ func (j *jobs) run(ctx context.Context, job *batchv1.Job) {
 }
 
 func (j *jobs) carryOut(ctx context.Context, name string, encoded []byte) (status corev1.PodStatus) {
-	order, err := work.DecodeOrder(encoded)
+	order, err := wire.DecodeOrder(encoded)
 	assert.NoError(j.t, err)
 	j.disk.mount(&order.Store)
 	encoded, err = order.Encode()
@@ -106,7 +106,7 @@ func (j *jobs) carryOut(ctx context.Context, name string, encoded []byte) (statu
 		ctx, stop = context.WithTimeout(ctx, killed.after)
 		defer stop()
 	}
-	report := runner.Run(ctx, encoded, log.New(io.Discard, "", 0))
+	report := wire.Run(ctx, j.t, encoded, log.New(io.Discard, "", 0))
 	j.answered(order, report)
 	message, err := report.Encode()
 	assert.NoError(j.t, err)

@@ -117,6 +117,10 @@ rules:
     resources: [pods]
     verbs: [create]
   {{- end }}
+  # The end of a failed Job's log is copied before the Job is deleted.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
   # Only an event says why a Job gets no pod.
   - apiGroups: [""]
     resources: [events]

@@ -1,0 +1,285 @@
+package exporter
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/jobs"
+	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/storestate"
+	"github.com/imagevault/imagevault/internal/task"
+)
+
+// loop runs all the Jobs of a store. One goroutine at a time decides for a store, from a live list of its
+// Jobs, which is what keeps the limit on them.
+type loop struct {
+	cluster *task.Cluster
+	jobs    *jobs.Client
+	// tasks are in the order of their priority.
+	tasks   []task.Task
+	effects map[string]task.Effect
+	// refusals has a *refusals for the UID of each store.
+	refusals sync.Map
+}
+
+// storeReconcile is one call of Reconcile.
+type storeReconcile struct {
+	*loop
+	store *task.Store
+	// saved is the ImageStore as the API server has it.
+	saved   *v1alpha1.ImageStore
+	refused *refusals
+}
+
+// Reconcile implements reconcile.Reconciler.
+func (l *loop) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+	object := &v1alpha1.ImageStore{}
+	if err := l.cluster.Live.Get(ctx, request.NamespacedName, object); err != nil {
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	if object.DeletionTimestamp != nil && !controllerutil.ContainsFinalizer(object, v1alpha1.Finalizer) {
+		return ctrl.Result{}, nil
+	}
+	refused, _ := l.refusals.LoadOrStore(object.UID, &refusals{})
+	r := &storeReconcile{
+		loop:    l,
+		store:   &task.Store{ImageStore: object, Timer: kube.Timer{Now: l.cluster.Clock.Now()}, Cluster: l.cluster, Effects: l.effects},
+		saved:   object.DeepCopy(),
+		refused: refused.(*refusals),
+	}
+	if err := r.run(ctx); err != nil || r.store.Next.IsZero() {
+		return ctrl.Result{}, kube.IgnoreStale(err)
+	}
+	return ctrl.Result{RequeueAfter: max(r.store.Next.Sub(l.cluster.Clock.Now()), time.Millisecond)}, nil
+}
+
+func (r *storeReconcile) run(ctx context.Context) (err error) {
+	if r.store.Access, err = r.jobs.Access(ctx, r.store.ImageStore); err != nil {
+		return err
+	}
+	ended, err := r.finishJobs(ctx)
+	if err != nil {
+		return err
+	}
+	if err := r.updateStatus(ctx, ended); err != nil {
+		return err
+	}
+	// A Job is deleted only once all that it reported is saved.
+	if err := r.save(ctx); err != nil {
+		return err
+	}
+	for _, outcome := range ended {
+		if err := r.deleteEnded(ctx, outcome); err != nil {
+			return err
+		}
+	}
+	if err := r.runDeferred(ctx); err != nil {
+		return err
+	}
+	startErr := r.startJobs(ctx)
+	if err := r.save(ctx); err != nil {
+		return errors.Join(startErr, err)
+	}
+	return errors.Join(startErr, r.runDeferred(ctx))
+}
+
+// finishJobs sorts the store's Jobs into active and ended ones, and hands the latter to their Tasks.
+func (r *storeReconcile) finishJobs(ctx context.Context) (ended []*jobs.Outcome, _ error) {
+	s := r.store
+	all, err := r.jobs.List(ctx, s.ImageStore)
+	if err != nil {
+		return nil, err
+	}
+	for _, job := range all {
+		outcome := r.jobs.Outcome(ctx, job, s.Access, &s.Timer)
+		if outcome == nil {
+			s.Active = append(s.Active, job)
+			continue
+		}
+		if report := outcome.Report; report != nil && report.Pause != nil {
+			storestate.Pause(s.ImageStore, *report.Pause, s.Now)
+		}
+		if report := outcome.Report; report != nil && report.Fault != nil && !outcome.Disrupted && job.Uses(s.Access) {
+			storestate.Failed(s.ImageStore, *report.Fault, s.Access.Fingerprint, s.Now)
+		}
+		for _, each := range r.tasks {
+			if !slices.ContainsFunc(each.Kinds(), func(kind task.Kind) bool { return kind.Name == job.Kind() }) {
+				continue
+			}
+			if err := each.Finish(ctx, s, outcome); err != nil {
+				return nil, err
+			}
+		}
+		ended = append(ended, outcome)
+	}
+	return ended, nil
+}
+
+func (r *storeReconcile) updateStatus(ctx context.Context, ended []*jobs.Outcome) error {
+	s := r.store
+	storestate.SettingsSeen(s.ImageStore, s.Access.Fingerprint, s.Access.Fault, s.Now)
+	storestate.EndPauses(s.ImageStore, &s.Timer)
+	if err := r.updateJobsHealthy(ctx, ended); err != nil {
+		return err
+	}
+	for _, each := range r.tasks {
+		if updater, ok := each.(task.Updater); ok {
+			if err := updater.Update(ctx, s); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// deleteEnded deletes a Job and logs its outcome. A failed Job's own log goes with it, so the end of that is copied.
+func (r *storeReconcile) deleteEnded(ctx context.Context, outcome *jobs.Outcome) error {
+	logger := ctrl.LoggerFrom(ctx).WithValues("job", outcome.Name(), "kind", outcome.Kind(), "disrupted", outcome.Disrupted)
+	fault := outcome.Failure()
+	if outcome.Report != nil {
+		fault = cmp.Or(outcome.Report.Fault, fault)
+	}
+	if fault != nil {
+		tail, err := r.jobs.LogTail(ctx, outcome.Job)
+		if err != nil {
+			tail = "unavailable: " + err.Error()
+		}
+		logger = logger.WithValues("reason", fault.Reason, "message", fault.Message, "log", tail)
+	}
+	if err := r.jobs.Delete(ctx, outcome.Job); err != nil {
+		return err
+	}
+	logger.Info("Deleted an ended Job")
+	r.refused.jobEnded = r.store.Now
+	return nil
+}
+
+func (r *storeReconcile) runDeferred(ctx context.Context) (err error) {
+	for _, action := range r.store.Deferred {
+		err = errors.Join(err, action(ctx))
+	}
+	r.store.Deferred = nil
+	return err
+}
+
+// save writes the store's status if it has changed, and announces what has become of Ready and JobsHealthy.
+func (r *storeReconcile) save(ctx context.Context) error {
+	store := r.store.ImageStore
+	if err := kube.PatchStatus(ctx, r.cluster.Client, r.saved, store); err != nil {
+		return err
+	}
+	switch was, is := kube.Ready(r.saved.Status.Conditions), kube.Ready(store.Status.Conditions); {
+	case is.Reason == was.Reason || is.Reason == storestate.ReasonProbing:
+	case store.Ready():
+		r.cluster.Announce(ctx, store, corev1.EventTypeNormal, is.Reason, is.Message)
+	default:
+		r.cluster.Announce(ctx, store, corev1.EventTypeWarning, is.Reason, is.Message)
+	}
+	switch was, is := jobsTrouble(r.saved), jobsTrouble(store); {
+	case is != nil && (was == nil || was.Reason != is.Reason):
+		r.cluster.Announce(ctx, store, corev1.EventTypeWarning, is.Reason, is.Message)
+	case is == nil && was != nil:
+		r.cluster.Announce(ctx, store, corev1.EventTypeNormal, v1alpha1.ConditionJobsHealthy, "No Job is in trouble any more.")
+	}
+	r.saved = store.DeepCopy()
+	return nil
+}
+
+// startJobs asks each Task in turn what to do with the slots that are left.
+func (r *storeReconcile) startJobs(ctx context.Context) error {
+	for _, each := range r.tasks {
+		plan, err := each.Plan(ctx, r.store, r.slots())
+		if err == nil && plan.Urgent && r.onlySlotChecks() {
+			if err = r.preempt(ctx); err == nil {
+				plan, err = each.Plan(ctx, r.store, r.slots())
+			}
+		}
+		if err != nil {
+			return err
+		}
+		for _, job := range plan.Jobs {
+			if err := r.start(ctx, job); err != nil {
+				return err
+			}
+		}
+		if plan.Exclusive {
+			break
+		}
+	}
+	return nil
+}
+
+// slots are none for a moment after the API server has refused a Job.
+func (r *storeReconcile) slots() task.Slots {
+	s := r.store
+	if s.Spec.Suspend || !s.DueOrRequeue(r.refused.last.Add(refusalDelay)) {
+		return task.Slots{}
+	}
+	free := max(int(s.Spec.MaxConcurrentJobs)-len(s.Active), 0)
+	switch {
+	case !s.Ready():
+		return task.Slots{Unready: free}
+	case s.Spec.MaxConcurrentJobs > 1:
+		return task.Slots{Free: free, Reserved: 1}
+	}
+	return task.Slots{Free: free}
+}
+
+func (r *storeReconcile) onlySlotChecks() bool {
+	s := r.store
+	return s.Ready() && !s.Spec.Suspend && s.Spec.MaxConcurrentJobs == 1 && len(s.Active) == 1 && len(s.ActiveWith(task.Checks)) == 1
+}
+
+// preempt deletes the store's only Job. Its Task plans it again later.
+func (r *storeReconcile) preempt(ctx context.Context) error {
+	job := r.store.Active[0]
+	if err := r.jobs.Delete(ctx, job); err != nil {
+		return err
+	}
+	ctrl.LoggerFrom(ctx).Info("Stopped a Job to free the only slot", "job", job.Name(), "kind", job.Kind())
+	r.store.Active = nil
+	return nil
+}
+
+// start creates a Job. If the API server refuses it, that is the store's fault and no error.
+func (r *storeReconcile) start(ctx context.Context, job task.Job) (claimErr error) {
+	s := r.store
+	if slots := r.slots(); slots.Free+slots.Unready == 0 {
+		return nil // an earlier Job of the same Plan was refused
+	}
+	if err := r.save(ctx); err != nil {
+		return err
+	}
+	if job.Claim != nil {
+		// After a refusal, a dry run keeps images from being claimed and freed again and again.
+		if r.refused.recently(s.Now) {
+			if err := r.jobs.DryRun(ctx, s.ImageStore, s.Access, job.Request); err != nil {
+				r.jobRefused(err)
+				return nil
+			}
+		}
+		var claimed bool
+		if claimed, claimErr = job.Claim(ctx, &job.Request); !claimed {
+			return claimErr
+		}
+	}
+	started, err := r.jobs.Start(ctx, s.ImageStore, s.Access, job.Request)
+	if err != nil {
+		r.jobRefused(err)
+		return claimErr
+	}
+	ctrl.LoggerFrom(ctx).Info("Started a Job", "job", job.Name, "kind", job.Kind, "subjects", len(job.Subjects))
+	r.refused.since = time.Time{}
+	s.Active = append(s.Active, started)
+	return claimErr
+}

@@ -1,0 +1,171 @@
+// Package credentials reads pull secrets, and gives each Job only the registry credentials that its images need.
+package credentials
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/keyring"
+	"github.com/imagevault/imagevault/internal/work"
+)
+
+const (
+	// maxBytesPerImage is one image's share of an order, so that no Secret can make a batch too large.
+	maxBytesPerImage = 32 << 10
+	// secretLifetime is how long a pull secret is remembered, for the many images that share it.
+	secretLifetime = 5 * time.Second
+)
+
+// Reader caches pull secrets briefly. They may be in any namespace, so they cannot be watched.
+type Reader struct {
+	live client.Reader
+	// namespace is that of the Secrets that name none.
+	namespace string
+	secrets   *cache.Expiring
+}
+
+// NewReader reads Secrets straight from the API server.
+func NewReader(live client.Reader, namespace string, clock clock.Clock) *Reader {
+	return &Reader{live: live, namespace: namespace, secrets: cache.NewExpiringWithClock(clock)}
+}
+
+// pullSecret has no entries if it is missing or unusable, since another Secret may do.
+type pullSecret struct {
+	entries []keyring.Entry
+	version string
+}
+
+// SecretsOf lists the Secrets that may give access to an image: its pods', its snapshots', and then the store's.
+func SecretsOf(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore) []v1alpha1.SecretReference {
+	return slices.Concat(image.Status.ImagePullSecrets, image.Status.ExportPullSecrets, store.Spec.ImagePullSecrets)
+}
+
+// For returns the entries of the Secrets that match a reference. If they do not all fit in an order,
+// each attempt gets the next share of them.
+func (r *Reader) For(ctx context.Context, ref imageref.Ref, secrets []v1alpha1.SecretReference, attempts int32) ([]work.Login, error) {
+	var matching []work.Login
+	for _, group := range byNamespace(secrets) {
+		var entries []keyring.Entry
+		for _, reference := range group {
+			secret, err := r.read(ctx, reference)
+			if err != nil {
+				return nil, err
+			}
+			entries = append(entries, secret.entries...)
+		}
+		for _, match := range keyring.Lookup(entries, ref) {
+			if !slices.Contains(matching, match) {
+				matching = append(matching, match)
+			}
+		}
+	}
+	shares := shareOut(matching)
+	return shares[int(max(attempts, 0))%len(shares)], nil
+}
+
+// Versions returns the resource version of each Secret, which is empty for a missing one.
+func (r *Reader) Versions(ctx context.Context, secrets []v1alpha1.SecretReference) (versions []string, _ error) {
+	for _, reference := range secrets {
+		secret, err := r.read(ctx, reference)
+		if err != nil {
+			return nil, err
+		}
+		versions = append(versions, secret.version)
+	}
+	return versions, nil
+}
+
+// Registries returns the store's registry settings, with the mirrors of a reference's registry and their credentials.
+func (r *Reader) Registries(ctx context.Context, store *v1alpha1.ImageStore, ref imageref.Ref) (work.Registries, error) {
+	hosts := map[string]work.Registry{}
+	var mirrors []string
+	for _, registry := range store.Spec.Registries {
+		hosts[registry.Host] = work.Registry{PlainHTTP: registry.PlainHTTP}
+		if registry.Host == ref.Host {
+			mirrors = registry.Mirrors
+		}
+	}
+	for _, address := range mirrors {
+		scheme, rest, _ := strings.Cut(strings.TrimSuffix(address, "/"), "://")
+		var mirror work.Mirror
+		mirror.Host, mirror.Prefix, _ = strings.Cut(rest, "/")
+		var err error
+		if mirror.Logins, err = r.For(ctx, imageref.Ref{Host: mirror.Host, Path: mirror.Prefix}, store.Spec.ImagePullSecrets, 0); err != nil {
+			return work.Registries{}, err
+		}
+		if scheme == "http" {
+			hosts[mirror.Host] = work.Registry{PlainHTTP: true}
+		}
+		own := hosts[ref.Host]
+		own.Mirrors = append(own.Mirrors, mirror)
+		hosts[ref.Host] = own
+	}
+	return work.Registries{Hosts: hosts, CloudIdentity: store.Spec.CloudIdentity}, nil
+}
+
+// shareOut puts each entry in the first share that has room for it. There is at least one share.
+func shareOut(entries []work.Login) [][]work.Login {
+	shares := [][]work.Login{nil}
+	sizes := []int{0}
+	for _, entry := range entries {
+		encoded, _ := json.Marshal(entry) // plain data always encodes
+		if len(encoded) > maxBytesPerImage {
+			continue
+		}
+		at := slices.IndexFunc(sizes, func(size int) bool { return size+len(encoded) <= maxBytesPerImage })
+		if at < 0 {
+			at = len(shares)
+			shares = append(shares, nil)
+			sizes = append(sizes, 0)
+		}
+		shares[at] = append(shares[at], entry)
+		sizes[at] += len(encoded)
+	}
+	return shares
+}
+
+// byNamespace groups Secrets as the kubelet would meet them: one namespace's never hide another's.
+func byNamespace(references []v1alpha1.SecretReference) (groups [][]v1alpha1.SecretReference) {
+	position := map[string]int{}
+	for _, reference := range references {
+		if _, seen := position[reference.Namespace]; !seen {
+			position[reference.Namespace] = len(groups)
+			groups = append(groups, nil)
+		}
+		at := position[reference.Namespace]
+		groups[at] = append(groups[at], reference)
+	}
+	return groups
+}
+
+func (r *Reader) read(ctx context.Context, reference v1alpha1.SecretReference) (pullSecret, error) {
+	key := client.ObjectKey{Namespace: cmp.Or(reference.Namespace, r.namespace), Name: reference.Name}
+	if len(validation.IsDNS1123Subdomain(key.Name))+len(validation.IsDNS1123Label(key.Namespace)) > 0 {
+		return pullSecret{}, nil
+	}
+	if known, ok := r.secrets.Get(key); ok {
+		return known.(pullSecret), nil
+	}
+	var secret corev1.Secret
+	if err := r.live.Get(ctx, key, &secret); err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
+		return pullSecret{}, fmt.Errorf("read pull secret %s: %w", key, err)
+	}
+	read := pullSecret{version: secret.ResourceVersion}
+	read.entries, _ = keyring.Read(&secret)
+	r.secrets.Set(key, read, secretLifetime)
+	return read, nil
+}

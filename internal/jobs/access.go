@@ -1,0 +1,91 @@
+package jobs
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/work"
+)
+
+// Access is how a Job reaches a store, or why none could.
+type Access struct {
+	location work.Store
+	// oneNode says that the store is on a claim that only one node can mount at a time.
+	oneNode bool
+	// Fingerprint covers all the settings that decide whether a Job can use the store.
+	Fingerprint string
+	Fault       *work.Fault
+}
+
+// Access reads the Secret or the claim that a store names.
+func (c *Client) Access(ctx context.Context, store *v1alpha1.ImageStore) (Access, error) {
+	if store.Spec.S3 != nil {
+		return c.bucketAccess(ctx, store)
+	}
+	return c.volumeAccess(ctx, store)
+}
+
+func (c *Client) bucketAccess(ctx context.Context, store *v1alpha1.ImageStore) (Access, error) {
+	s3 := store.Spec.S3
+	bucket := &work.S3{
+		Bucket: s3.Bucket, Prefix: s3.Prefix, Endpoint: s3.Endpoint, Region: s3.Region, Addressing: s3.Addressing,
+		Identity: s3.Identity, Encryption: s3.Encryption, KMSKeyID: s3.KMSKeyID, StorageClass: s3.StorageClass,
+	}
+	if s3.Identity != "" {
+		return Access{location: work.Store{S3: bucket}, Fingerprint: c.fingerprint(store, "")}, nil
+	}
+	var secret corev1.Secret
+	key := client.ObjectKey{Namespace: c.Namespace, Name: s3.SecretName}
+	if err := c.Cached.Get(ctx, key, &secret); apierrors.IsNotFound(err) {
+		return noAccess("SecretNotFound", "Secret %s does not exist. Create it with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.", key), nil
+	} else if err != nil {
+		return Access{}, err
+	}
+	// A key made from a file or with echo ends in a newline, which is never part of it.
+	value := func(name string) string { return strings.TrimSpace(string(secret.Data[name])) }
+	for _, name := range []string{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"} {
+		if value(name) == "" {
+			return noAccess("SecretKeyMissing", "Secret %s has no value for the key %s. Add it.", key, name), nil
+		}
+	}
+	bucket.AccessKeyID = value("AWS_ACCESS_KEY_ID")
+	bucket.SecretAccessKey = value("AWS_SECRET_ACCESS_KEY")
+	bucket.SessionToken = value("AWS_SESSION_TOKEN")
+	return Access{location: work.Store{S3: bucket}, Fingerprint: c.fingerprint(store, secret.ResourceVersion)}, nil
+}
+
+func (c *Client) volumeAccess(ctx context.Context, store *v1alpha1.ImageStore) (Access, error) {
+	var claim corev1.PersistentVolumeClaim
+	key := client.ObjectKey{Namespace: c.Namespace, Name: store.Spec.Volume.ClaimName}
+	if err := c.Cached.Get(ctx, key, &claim); apierrors.IsNotFound(err) {
+		return noAccess("ClaimNotFound", "PersistentVolumeClaim %s does not exist. Create it, or correct spec.volume.claimName.", key), nil
+	} else if err != nil {
+		return Access{}, err
+	}
+	return Access{
+		location:    work.Store{Directory: work.VolumeDir},
+		oneNode:     !slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany),
+		Fingerprint: c.fingerprint(store, string(claim.UID)),
+	}, nil
+}
+
+func noAccess(reason, format string, arguments ...any) Access {
+	return Access{Fault: &work.Fault{Reason: reason, Message: fmt.Sprintf(format, arguments...)}}
+}
+
+// fingerprint takes the version of the store's Secret or claim, so that no credential is hashed into status.
+func (c *Client) fingerprint(store *v1alpha1.ImageStore, version string) string {
+	spec := store.Spec
+	settings, _ := json.Marshal([]any{spec.S3, spec.Volume, spec.Job, c.Installation}) // plain data always encodes
+	// With the UID in it, a status that was restored from a backup never passes for a probe.
+	return kube.Hash(string(settings), string(store.UID), version, store.Annotations[v1alpha1.AnnotationRequestedAt])
+}

@@ -1,0 +1,92 @@
+package queue
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/imagevault/imagevault/api/v1alpha1"
+)
+
+// Shares maps each namespace to the names of the Jobs that export its images.
+type Shares map[string]sets.Set[string]
+
+// Add counts a Job for an image's namespace.
+func (s Shares) Add(image *v1alpha1.ClusterImage, job string) {
+	s[Namespace(image)] = sets.New(job).Union(s[Namespace(image)])
+}
+
+// Batches spreads the result of Due over the free slots, one batch for each Job. The last reserved slots are
+// kept from retries, which may hang, and from namespaces that have a Job already. It changes items and shares.
+func Batches(items []Item, shares Shares, free, reserved int, now time.Time) (batches [][]Item) {
+	for ; free > 0; free-- {
+		slotsFor := func(it Item) int {
+			if it.class == awaitedRetry || it.class == plainRetry {
+				return free - reserved
+			}
+			return free
+		}
+		items = slices.DeleteFunc(items, func(it Item) bool {
+			return slotsFor(it) <= 0 || free <= reserved && Namespace(it.Image) != "" && shares[Namespace(it.Image)] != nil
+		})
+		if len(items) == 0 {
+			break
+		}
+		moveNextToFront(items, shares, now)
+		slots := slotsFor(items[0])
+		var batch []Item
+		batch, items = takeBatch(items, min((len(items)+slots-1)/slots, MaxBatch))
+		for _, it := range batch {
+			shares.Add(it.Image, fmt.Sprint("batch ", len(batches)))
+		}
+		batches = append(batches, batch)
+	}
+	return batches
+}
+
+// moveNextToFront chooses the item that the next Job is for. First attempts that a pod waits for come
+// first. Otherwise the namespace with the fewest Jobs is next, or the one whose next image has been due
+// longest, so that one namespace's endless retries cannot starve another.
+func moveNextToFront(items []Item, shares Shares, now time.Time) {
+	if items[0].class == awaited {
+		return
+	}
+	best := 0
+	seen := sets.New[string]()
+	for i, it := range items {
+		own, other := Namespace(it.Image), Namespace(items[best].Image)
+		if !seen.Has(own) && cmp.Or(cmp.Compare(len(shares[own]), len(shares[other])), it.dueSince(now).Compare(items[best].dueSince(now))) < 0 {
+			best = i
+		}
+		seen.Insert(own)
+	}
+	next := items[best]
+	copy(items[1:], items[:best])
+	items[0] = next
+}
+
+func (it Item) dueSince(now time.Time) time.Time {
+	if next := it.Image.Status.NextAttemptAt; next != nil && !next.After(now) {
+		return next.Time
+	}
+	return it.Image.CreationTimestamp.Time
+}
+
+// takeBatch takes the first item and, up to size, those that may share its Job. A Job keeps to one
+// registry, so that a slow or dead one holds up no other's images.
+func takeBatch(items []Item, size int) (batch, rest []Item) {
+	first := items[0]
+	batch = []Item{first}
+	for _, other := range items[1:] {
+		if len(batch) < size && other.Ref.Host == first.Ref.Host && other.class == first.class &&
+			!first.Image.Status.Isolated && !other.Image.Status.Isolated {
+			batch = append(batch, other)
+		} else {
+			rest = append(rest, other)
+		}
+	}
+	return batch, rest
+}

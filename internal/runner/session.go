@@ -1,0 +1,55 @@
+package runner
+
+import (
+	"cmp"
+	"context"
+	"crypto/x509"
+	"log"
+	"sync"
+
+	"github.com/imagevault/imagevault/internal/fault"
+	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/work"
+)
+
+// Session is one run of a Job.
+type Session struct {
+	work.Order
+	Backend store.Backend
+	Log     *log.Logger
+
+	encodedOrder []byte
+	roots        *x509.CertPool
+
+	mutex      sync.Mutex
+	storeFault error
+}
+
+// Open opens the store that the last probe found, and no other.
+func (s *Session) Open(ctx context.Context) (*store.Store, error) {
+	opened, err := store.Open(ctx, s.Backend)
+	if fault.ReasonOf(err) == store.NotAStore || err == nil && opened.ID() != s.StoreID {
+		return nil, storeChanged.Errorf("the store at %s was emptied or replaced since it was probed", s.Backend)
+	}
+	return opened, err
+}
+
+// StoreWorks probes the store again. Call it after an error, to tell a broken store, for which no image is
+// to blame, from one that fails only some image.
+func (s *Session) StoreWorks(ctx context.Context) bool {
+	opened, err := s.Open(ctx)
+	if err == nil {
+		err = opened.Probe(ctx)
+	}
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	s.storeFault = cmp.Or(s.storeFault, err)
+	return err == nil
+}
+
+// StoreFault is the first error that StoreWorks met, or nil.
+func (s *Session) StoreFault() error {
+	s.mutex.Lock()
+	defer s.mutex.Unlock()
+	return s.storeFault
+}

@@ -1,0 +1,105 @@
+// Package storestate changes the parts of an ImageStore's status that every kind of Job depends on: whether
+// the store is ready, and which registries are paused. Its functions do no I/O.
+package storestate
+
+import (
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
+	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/work"
+)
+
+const (
+	// ReasonProbing is the reason of Ready while no Job has tried the store's settings.
+	ReasonProbing   = "Probing"
+	reasonSuspended = "Suspended"
+
+	shortestProbeDelay = 3 * time.Second
+	longestProbeDelay  = 5 * time.Minute
+
+	// maxPaused bounds the store's status. Past it, the pause that ends first is dropped.
+	maxPaused = 100
+)
+
+// SetCondition sets any condition but Ready.
+func SetCondition(store *v1alpha1.ImageStore, kind string, status metav1.ConditionStatus, reason, message string, now time.Time) {
+	meta.SetStatusCondition(&store.Status.Conditions, metav1.Condition{
+		Type: kind, Status: status, Reason: reason, Message: message, LastTransitionTime: metav1.NewTime(now),
+	})
+}
+
+// SetReady sets the Ready condition for the store's current generation.
+func SetReady(store *v1alpha1.ImageStore, status metav1.ConditionStatus, reason, message string, now time.Time) {
+	kube.DropDefaultReady(&store.Status.Conditions)
+	meta.SetStatusCondition(&store.Status.Conditions, metav1.Condition{
+		Type: v1alpha1.ConditionReady, Status: status, Reason: reason, Message: message,
+		ObservedGeneration: store.Generation, LastTransitionTime: metav1.NewTime(now),
+	})
+}
+
+// SettingsSeen withdraws Ready if it was about other settings than those with this fingerprint. A
+// fault says that no Job could use the store, for example because its Secret is missing.
+func SettingsSeen(store *v1alpha1.ImageStore, fingerprint string, fault *work.Fault, now time.Time) {
+	status := &store.Status
+	if fault == nil && status.ProbedSettings == fingerprint {
+		ready := kube.Ready(status.Conditions)
+		SetReady(store, ready.Status, ready.Reason, ready.Message, now) // it holds for this generation too
+		return
+	}
+	status.ProbedSettings = ""
+	status.NextProbeAt = nil
+	switch {
+	case fault != nil:
+		SetReady(store, metav1.ConditionFalse, fault.Reason, fault.Message, now)
+	case store.Spec.Suspend:
+		SetReady(store, metav1.ConditionUnknown, reasonSuspended, "The store cannot be probed until spec.suspend is false.", now)
+	default:
+		SetReady(store, metav1.ConditionUnknown, ReasonProbing, "Waiting for a Job to prove that it can write and read the store.", now)
+	}
+}
+
+// Probed records that a Job has written and read the store with this ID.
+func Probed(store *v1alpha1.ImageStore, id, fingerprint string, now time.Time) {
+	status := &store.Status
+	if status.ID != "" && status.ID != id {
+		SetCondition(store, v1alpha1.ConditionRefilling, metav1.ConditionTrue, work.StoreChanged, "This is another or an emptied store, so every image is exported again.", now)
+	}
+	status.ID = id
+	status.ProbedSettings = fingerprint
+	status.NextProbeAt = nil
+	status.NextPruneAt = nil // new keys may have the right to delete
+	SetReady(store, metav1.ConditionTrue, "Probed", "A Job wrote to the store and read it back.", now)
+}
+
+// Failed stops all other Jobs until a probe succeeds. Probes get rarer the longer the fault lasts.
+func Failed(store *v1alpha1.ImageStore, fault work.Fault, fingerprint string, now time.Time) {
+	status := &store.Status
+	SetReady(store, metav1.ConditionFalse, fault.Reason, fault.Message, now)
+	failingFor := now.Sub(kube.Ready(status.Conditions).LastTransitionTime.Time)
+	status.ProbedSettings = fingerprint
+	status.NextProbeAt = &metav1.Time{Time: now.Add(min(max(failingFor/2, shortestProbeDelay), longestProbeDelay))}
+}
+
+// Pause keeps Jobs away from a registry that has limited its rate.
+func Pause(store *v1alpha1.ImageStore, pause work.Pause, now time.Time) {
+	until := now.Add(time.Duration(pause.Seconds) * time.Second)
+	if until.Before(imagestate.PausedUntil(store, pause.Host)) {
+		return
+	}
+	paused := slices.DeleteFunc(store.Status.PausedRegistries, func(r v1alpha1.PausedRegistry) bool { return r.Host == pause.Host })
+	paused = append(paused, v1alpha1.PausedRegistry{Host: pause.Host, Until: metav1.Time{Time: until}})
+	slices.SortFunc(paused, func(a, b v1alpha1.PausedRegistry) int { return b.Until.Compare(a.Until.Time) })
+	store.Status.PausedRegistries = paused[:min(len(paused), maxPaused)]
+}
+
+// EndPauses removes the pauses that are over, and sets the timer for the others.
+func EndPauses(store *v1alpha1.ImageStore, timer *kube.Timer) {
+	store.Status.PausedRegistries = slices.DeleteFunc(store.Status.PausedRegistries,
+		func(r v1alpha1.PausedRegistry) bool { return timer.DueOrRequeue(r.Until.Time) })
+}

@@ -1,0 +1,56 @@
+package all_test
+
+import (
+	"net/http"
+	"os"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/crane"
+	"github.com/stretchr/testify/require"
+
+	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/test/lab"
+	"github.com/imagevault/imagevault/test/wire"
+)
+
+func TestSourceCheckTellsLossFromSilenceWithoutPulling(t *testing.T) {
+	var pulls atomic.Int32
+	var vagueHead atomic.Bool
+	dir, host := t.TempDir(), upstream(t).Host
+	names := []string{"/moved:v1", "/deleted:v1", "/locked:v1", "/silent:v1"}
+	order := exportOrder(t, work.Store{Directory: dir}, func(r *http.Request) {
+		if r.Method == http.MethodGet && strings.Contains(r.URL.Path, "/manifests/") {
+			pulls.Add(1)
+		} else if r.Method == http.MethodHead && vagueHead.Load() {
+			r.URL.Path = "/v2/" // which answers 200, and names no digest
+		}
+	}, names...)
+	order.Task = wire.CheckSource
+	for i, name := range names {
+		order.Images[i].Digest = lab.PushImage(t, host+name)
+	}
+	lab.PushImage(t, host+"/moved:v1")
+	require.NoError(t, crane.Delete(host+"/deleted@"+order.Images[1].Digest))
+	order.Images[2].Logins = nil
+	order.Images[3].Reference, order.Registries.Hosts[host] = host+"/silent:v1", work.Registry{} // it has no TLS
+
+	report := answer(t, order)
+	require.Equal(t, "hlrq", report.Verification.Verdicts)
+	require.Len(t, report.Answers, 3)
+	require.Zero(t, pulls.Load())
+
+	vagueHead.Store(true)
+	require.Equal(t, "hlrq", answer(t, order).Verification.Verdicts)
+	require.EqualValues(t, 2, pulls.Load())
+
+	origin, _, _ := strings.Cut(order.Images[0].Reference, "/")
+	order.Registries.Hosts[origin] = work.Registry{Mirrors: []work.Mirror{{Host: host}, {Host: origin, Logins: order.Images[0].Logins}}}
+	require.Equal(t, "hqhq", answer(t, order).Verification.Verdicts, "a silent mirror may still have it")
+	order.Registries.Hosts[host] = work.Registry{PlainHTTP: true}
+	require.Equal(t, "hlhh", answer(t, order).Verification.Verdicts)
+
+	require.NoError(t, os.RemoveAll(dir))
+	require.Equal(t, work.StoreChanged, answer(t, order).Fault.Reason)
+}

@@ -1,0 +1,170 @@
+// Package export copies images from their registries into a store. This file gives due images to Jobs, job.go is
+// what such a Job does, and finish.go records its answers.
+package export
+
+import (
+	"context"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/credentials"
+	"github.com/imagevault/imagevault/internal/imagestate"
+	"github.com/imagevault/imagevault/internal/jobs"
+	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/queue"
+	"github.com/imagevault/imagevault/internal/runner"
+	"github.com/imagevault/imagevault/internal/task"
+	"github.com/imagevault/imagevault/internal/work"
+)
+
+var kind = task.Kind{Name: "export", Run: runner.WithOrder(run)}
+
+// Task implements task.Task.
+type Task struct {
+	meters meters
+}
+
+// Kinds implements task.Task.
+func (*Task) Kinds() []task.Kind { return []task.Kind{kind} }
+
+// Install implements task.Installer.
+func (t *Task) Install(_ context.Context, mgr ctrl.Manager, cluster *task.Cluster, _ *builder.Builder) error {
+	t.meters = newMeters(cluster.Metrics)
+	return installImageReconciler(mgr, cluster)
+}
+
+// Plan spreads the due images over the free slots.
+func (*Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (plan task.Plan, _ error) {
+	waiting, shares, err := readQueue(ctx, s)
+	if err != nil {
+		return task.Plan{}, err
+	}
+	if slots.Free <= 0 {
+		plan.Urgent = len(s.ActiveWith(task.Checks)) > 0 && slices.ContainsFunc(queue.Due(waiting, s.ImageStore, &s.Timer), queue.Item.Urgent)
+		return plan, nil
+	}
+	for _, batch := range queue.Batches(queue.Due(waiting, s.ImageStore, &s.Timer), shares, slots.Free, slots.Reserved, s.Now) {
+		job := kind.NewJob(nil)
+		job.Claim = func(ctx context.Context, request *jobs.Request) (bool, error) {
+			return claimBatch(ctx, s, request, batch)
+		}
+		plan.Jobs = append(plan.Jobs, job)
+	}
+	return plan, nil
+}
+
+// readQueue returns the queued images that a Job may take, and each namespace's share of the Jobs. It
+// also frees the images whose Job is gone.
+func readQueue(ctx context.Context, s *task.Store) (waiting []*v1alpha1.ClusterImage, _ queue.Shares, _ error) {
+	images, err := s.Images(ctx, task.QueuedImages)
+	if err != nil {
+		return nil, nil, err
+	}
+	releasing, err := releasingRepositories(ctx, s)
+	if err != nil {
+		return nil, nil, err
+	}
+	shares := queue.Shares{}
+	for i := range images {
+		switch image := &images[i]; {
+		case image.Status.Job == "":
+			if len(releasing) == 0 || !releasing.Has(task.Repository(image)) {
+				waiting = append(waiting, image)
+			}
+		case slices.ContainsFunc(s.Active, func(job *jobs.Job) bool { return job.Name() == image.Status.Job }):
+			shares.Add(image, image.Status.Job)
+		default:
+			freed := image.DeepCopy()
+			imagestate.Unanswered(freed, s.Now)
+			if err := kube.PatchStatus(ctx, s.Cluster.Client, image, freed); kube.IgnoreStale(err) != nil {
+				return nil, nil, err
+			}
+		}
+	}
+	return waiting, shares, nil
+}
+
+// releasingRepositories are those in which a Job is releasing holds. It could delete one that an export has just written.
+func releasingRepositories(ctx context.Context, s *task.Store) (sets.Set[string], error) {
+	repositories := sets.New[string]()
+	for _, job := range s.ActiveWith(task.ReleasesImages) {
+		for _, subject := range job.Subjects() {
+			var image v1alpha1.ClusterImage
+			if err := s.Cluster.Client.Get(ctx, client.ObjectKey{Name: subject.Name}, &image, client.UnsafeDisableDeepCopy); err == nil {
+				repositories.Insert(task.Repository(&image))
+			} else if !apierrors.IsNotFound(err) {
+				return nil, err
+			}
+		}
+	}
+	return repositories, nil
+}
+
+// claim gives one image to a Job.
+type claim struct {
+	cached, claimed *v1alpha1.ClusterImage
+	order           work.Image
+}
+
+// claimBatch writes the Job's name into each image before the Job exists, and orders those for which that
+// worked. The write fails for an image that the cache had wrong, so none is exported twice.
+func claimBatch(ctx context.Context, s *task.Store, request *jobs.Request, batch []queue.Item) (start bool, err error) {
+	var order Order
+	if order.Registries, err = s.Cluster.Credentials.Registries(ctx, s.ImageStore, batch[0].Ref); err != nil {
+		return false, err
+	}
+	for _, platform := range s.Spec.Platforms {
+		order.Platforms = append(order.Platforms, string(platform))
+	}
+	claims := make([]claim, len(batch))
+	for i, item := range batch {
+		if claims[i], err = prepareClaim(ctx, s, item, request.Name); err != nil {
+			return false, err
+		}
+	}
+	written := make([]bool, len(claims))
+	var writes errgroup.Group
+	writes.SetLimit(task.ParallelWrites)
+	for i, c := range claims {
+		writes.Go(func() error {
+			err := kube.PatchStatus(ctx, s.Cluster.Client, c.cached, c.claimed)
+			written[i] = err == nil
+			return kube.IgnoreStale(err)
+		})
+	}
+	err = writes.Wait()
+	for i, c := range claims {
+		if written[i] {
+			order.Images = append(order.Images, c.order)
+			request.Subjects = append(request.Subjects, jobs.Subject{Name: c.claimed.Name})
+		}
+	}
+	request.Order = order
+	return len(order.Images) > 0, err
+}
+
+func prepareClaim(ctx context.Context, s *task.Store, item queue.Item, job string) (claim, error) {
+	// Fingerprint the Secrets before reading them, so that a change in between causes a needless retry and never a missed one.
+	fingerprint, err := s.Cluster.AttemptFingerprint(ctx, item.Image, s.ImageStore)
+	if err != nil {
+		return claim{}, err
+	}
+	c := claim{cached: item.Image, claimed: item.Image.DeepCopy()}
+	imagestate.Claimed(c.claimed, s.ImageStore, job, fingerprint, s.Now)
+	c.order = imagestate.Order(c.claimed, item.Ref, s.Now)
+	if c.order.Running && c.order.OtherName == "" {
+		if c.order.OtherName, err = s.Cluster.OtherName(ctx, s.Name, item.Ref, digest.Digest(c.order.Digest)); err != nil {
+			return claim{}, err
+		}
+	}
+	c.order.Logins, err = s.Cluster.Credentials.For(ctx, item.Ref, credentials.SecretsOf(item.Image, s.ImageStore), item.Image.Status.Attempts)
+	return c, err
+}

@@ -1,0 +1,163 @@
+package export
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/imagestate"
+	"github.com/imagevault/imagevault/internal/jobs"
+	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/queue"
+	"github.com/imagevault/imagevault/internal/task"
+	"github.com/imagevault/imagevault/internal/work"
+)
+
+// Finish changes only the images that the Job still has, so an answer that is read twice counts once.
+func (t *Task) Finish(ctx context.Context, s *task.Store, outcome *jobs.Outcome) error {
+	result := jobs.ResultOf[Result](outcome)
+	s.Defer(func(context.Context) error { // once the Job is deleted, it cannot count twice
+		t.meters.moved.WithLabelValues(s.Name).Add(float64(max(result.MovedBytes, 0)))
+		t.meters.saved.WithLabelValues(s.Name).Add(float64(max(result.SavedBytes, 0)))
+		return nil
+	})
+	return task.EachSubject(ctx, outcome.Job, func(ctx context.Context, index int, subject jobs.Subject) error {
+		var before, after *v1alpha1.ClusterImage
+		err := s.Cluster.UpdateImage(ctx, subject.Name, func(image *v1alpha1.ClusterImage) error {
+			after = nil
+			if image.Status.Job != outcome.Name() {
+				return nil
+			}
+			before, after = image.DeepCopy(), image
+			answer, answered := result.answerOn(index)
+			if answered {
+				imagestate.Answered(image, answer, outcome.Report.StoreID, s.Now)
+			} else {
+				recordNoAnswer(s, image, outcome)
+			}
+			return recordOtherDigests(ctx, s, before, after, answer)
+		})
+		if err != nil || after == nil {
+			return err
+		}
+		if before.Status.Digest == "" && after.Status.Phase == v1alpha1.PhaseExported {
+			t.meters.delay.WithLabelValues(s.Name).Observe(s.Now.Sub(after.CreationTimestamp.Time).Seconds())
+		}
+		// The status shows only for a moment why the image went back to the queue.
+		if killed := outcome.Killed(); killed != nil && !imagestate.HasResult(after) {
+			s.Cluster.Announce(ctx, after, corev1.EventTypeWarning, killed.Reason, killed.Message)
+		}
+		return nil
+	})
+}
+
+// recordNoAnswer counts an attempt only if the image alone can be to blame.
+func recordNoAnswer(s *task.Store, image *v1alpha1.ClusterImage, outcome *jobs.Outcome) {
+	death := outcome.Death
+	if outcome.TimedOut() { // its report has only what it had finished by then
+		death = outcome.Failure()
+	}
+	switch {
+	case death == nil || outcome.Disrupted && !outcome.TimedOut():
+		imagestate.Unanswered(image, s.Now)
+	case len(outcome.Subjects()) == 1:
+		imagestate.Failed(image, *death, s.Status.ID, s.Now)
+	default:
+		imagestate.SharedJobDied(image, s.Now)
+	}
+}
+
+// recordOtherDigests gives a ClusterImage to each digest that ran under a tag but that the tag does not stand for
+// after this answer. With it, the digest is exported and verified, and expires like any other image.
+func recordOtherDigests(ctx context.Context, s *task.Store, before, after *v1alpha1.ClusterImage, answer work.Answer) error {
+	tag, err := imageref.Parse(before.Spec.Image)
+	if err != nil {
+		return nil
+	}
+	if answer.Distinct {
+		if err := recordDigest(ctx, s, before, tag, digest.Digest(answer.Checked)); err != nil {
+			return err
+		}
+	}
+	left := imagestate.Left(before, after, tag)
+	if left == "" || before.Status.Digest != "" && imagestate.OfEarlierStore(before, s.ImageStore) {
+		return nil
+	}
+	related, err := s.Cluster.ImagesWithDigest(ctx, s.Name, tag, left)
+	// A digest that only ran under the tag may be a twin, which its own tag has stored.
+	stores := func(other v1alpha1.ClusterImage) bool {
+		return other.Status.Digest == left.String() && s.Has(&other) && !imagestate.Expired(&other)
+	}
+	if err != nil || before.Status.Digest == "" && slices.ContainsFunc(related, stores) {
+		return err
+	}
+	return recordDigest(ctx, s, before, tag, left)
+}
+
+func recordDigest(ctx context.Context, s *task.Store, ofTag *v1alpha1.ClusterImage, tag imageref.Ref, d digest.Digest) error {
+	if d.Validate() != nil {
+		return nil
+	}
+	own, err := s.Cluster.Writer().Ensure(ctx, s.Name, tag.At(d), queue.Namespace(ofTag))
+	if err != nil {
+		return err
+	}
+	_, _, err = s.Cluster.Writer().Update(ctx, own, func(own *v1alpha1.ClusterImage) error {
+		imagestate.Inherited(own, ofTag, tag, s.Now)
+		return nil
+	})
+	return err
+}
+
+// Update implements task.Updater.
+func (t *Task) Update(ctx context.Context, s *task.Store) error {
+	t.meters.startAtZero(s.Name)
+	for _, job := range s.ActiveOf(kind) {
+		if err := showObstacle(ctx, s, job); err != nil {
+			return err
+		}
+	}
+	return endRefill(ctx, s)
+}
+
+// showObstacle shows on a Job's images why it cannot start, or that it now can. An image that is Exported or Failed keeps its result.
+func showObstacle(ctx context.Context, s *task.Store, job *jobs.Job) error {
+	if s.Now.Sub(job.Object.CreationTimestamp.Time) < jobs.DiagnoseAfter {
+		return nil
+	}
+	reason := cmp.Or(job.Obstacle, &work.Fault{Reason: imagestate.ReasonExporting}).Reason
+	outdated := func(image *v1alpha1.ClusterImage) bool {
+		return image.Status.Job == job.Name() && !imagestate.HasResult(image) && kube.Ready(image.Status.Conditions).Reason != reason
+	}
+	return task.EachSubject(ctx, job, func(ctx context.Context, _ int, subject jobs.Subject) error {
+		cached := &v1alpha1.ClusterImage{}
+		if err := s.Cluster.Client.Get(ctx, client.ObjectKey{Name: subject.Name}, cached); err != nil || !outdated(cached) {
+			return client.IgnoreNotFound(err)
+		}
+		return s.Cluster.UpdateImage(ctx, subject.Name, func(image *v1alpha1.ClusterImage) error {
+			if outdated(image) {
+				imagestate.JobSeen(image, job.Obstacle, s.Now)
+			}
+			return nil
+		})
+	})
+}
+
+// endRefill ends the condition Refilling once every image has been tried on the new store.
+func endRefill(ctx context.Context, s *task.Store) error {
+	if !s.Refilling() {
+		return nil
+	}
+	images, err := s.Images(ctx, task.AllImages)
+	if err == nil && !slices.ContainsFunc(images, func(image v1alpha1.ClusterImage) bool { return imagestate.OfEarlierStore(&image, s.ImageStore) }) {
+		s.SetCondition(v1alpha1.ConditionRefilling, metav1.ConditionFalse, "Refilled", "Every image has been exported to this store, or has failed.")
+	}
+	return err
+}

@@ -1,0 +1,200 @@
+package export
+
+import (
+	"cmp"
+	"context"
+	"log"
+	"sync"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/imagevault/imagevault/internal/fault"
+	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/runner"
+	"github.com/imagevault/imagevault/internal/source"
+	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/transfer"
+	"github.com/imagevault/imagevault/internal/work"
+)
+
+// maxPlatforms bounds the platforms that an answer names.
+const maxPlatforms = 32
+
+// Order is what an export Job is to store.
+type Order struct {
+	Registries work.Registries `json:"registries,omitzero"`
+	// Platforms are those to keep; all if empty.
+	Platforms []string     `json:"platforms,omitempty"`
+	Images    []work.Image `json:"images,omitempty"`
+}
+
+// Result is what an export Job reports.
+type Result struct {
+	// MovedBytes were downloaded, and SavedBytes did not have to be.
+	MovedBytes int64 `json:"movedBytes,omitempty"`
+	SavedBytes int64 `json:"savedBytes,omitempty"`
+	// Answers are in any order. An image that has none stays pending.
+	Answers []work.Answer `json:"answers,omitempty"`
+}
+
+// Shrink implements work.Shrinker.
+func (r *Result) Shrink() bool {
+	switch {
+	case len(r.Answers) == 0:
+		return false
+	case len(r.Answers) == 1 && r.Answers[0].Platforms != nil:
+		r.Answers[0].Platforms = nil // one answer must always fit, or its image would never finish
+	default:
+		r.Answers = r.Answers[:len(r.Answers)-1]
+	}
+	return true
+}
+
+func (r *Result) answerOn(index int) (work.Answer, bool) {
+	for _, answer := range r.Answers {
+		if answer.Index == index {
+			return answer, true
+		}
+	}
+	return work.Answer{}, false
+}
+
+// exportJob is the state of one run.
+type exportJob struct {
+	order    Order
+	exporter *transfer.Exporter
+	logger   *log.Logger
+
+	mutex             sync.Mutex
+	succeeded, failed []work.Answer
+	pause             *work.Pause
+}
+
+func run(ctx context.Context, session *runner.Session, order Order) (work.Report, error) {
+	s, err := session.Open(ctx)
+	if err != nil {
+		return work.Report{}, err
+	}
+	exporter := &transfer.Exporter{Source: session.SourceClient(order.Registries), Store: s, Holder: session.Holder, Platforms: order.Platforms}
+	e := &exportJob{order: order, exporter: exporter, logger: session.Log}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	transfer.Each(ctx, e.order.Images, func(index int, image work.Image) {
+		exported, err := e.exportImage(ctx, image)
+		if store.Cause(err) != nil && !session.StoreWorks(ctx) {
+			stop()
+		}
+		answer := work.Answer{Index: index}
+		if image.Foreign != "" && (err == nil || fault.ReasonOf(err) == source.NotFound) {
+			exported.SourceError = cmp.Or(e.checkForeign(ctx, image, &answer), exported.SourceError)
+		}
+		if err == nil {
+			e.succeed(answer, exported)
+		} else if ctx.Err() == nil { // otherwise the image is not to blame, and stays pending
+			answer.Absent = absent(ctx, s, image)
+			e.fail(answer, err)
+		}
+	})
+	// Successes come first, because a report that is too long loses its end.
+	result := &Result{Answers: append(e.succeeded, e.failed...), MovedBytes: exporter.Traffic.Moved(), SavedBytes: exporter.Traffic.Saved()}
+	return work.Report{StoreID: s.ID(), Pause: e.pause, Result: result}, session.StoreFault()
+}
+
+func (e *exportJob) exportImage(ctx context.Context, image work.Image) (transfer.Exported, error) {
+	ref, d, err := runner.ParseImage(image.Reference, image.Digest)
+	if err != nil {
+		return transfer.Exported{}, err
+	}
+	kept, err := keptDigest(ctx, e.exporter, ref, image)
+	if err != nil {
+		return transfer.Exported{}, err
+	}
+	exported, err := runner.WithLogins(ctx, e.order.Registries, ref, image.Logins, func(logins []source.Login) (transfer.Exported, error) {
+		if kept != "" {
+			// A digest that neither the store nor the registry has whole is no reason to go without the tag.
+			if exported, err := e.exporter.ExportAs(ctx, ref, kept, logins); fault.ReasonOf(err) != source.NotFound {
+				return exported, err
+			}
+		}
+		if image.Running {
+			return e.exporter.ExportRunning(ctx, ref, runner.Running(d, image.OtherName), logins)
+		}
+		return e.exporter.ExportAs(ctx, ref, d, logins)
+	})
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	e.pause = cmp.Or(runner.PauseFor(ref, cmp.Or(err, exported.SourceError, exported.AttachmentError)), e.pause)
+	return exported, err
+}
+
+// checkForeign adds to the answer whether the stored tag covers the digest that a node reported under another repository.
+func (e *exportJob) checkForeign(ctx context.Context, image work.Image, answer *work.Answer) error {
+	tag, tagErr := imageref.Parse(image.Reference)
+	reported, err := imageref.Parse(image.Foreign)
+	if err := cmp.Or(tagErr, err); err != nil {
+		return err
+	}
+	answer.Distinct, err = runner.WithLogins(ctx, e.order.Registries, tag, image.Logins, func(logins []source.Login) (bool, error) {
+		return e.exporter.IsDistinct(ctx, tag, reported, logins)
+	})
+	if err == nil {
+		answer.Checked = reported.Digest.String()
+	}
+	return err
+}
+
+// keptDigest is the digest of the hold that the order wants the tag to stay with, if there is one.
+func keptDigest(ctx context.Context, exporter *transfer.Exporter, tag imageref.Ref, image work.Image) (digest.Digest, error) {
+	if image.Keep == "" {
+		return "", nil
+	}
+	holds, err := exporter.Store.HoldsOn(ctx, tag)
+	if err != nil || len(holds) == 0 {
+		return "", err
+	}
+	hold := holds[0]
+	if image.Keep == work.KeepOwn {
+		hold = transfer.NewestOf(holds, exporter.Holder)
+	}
+	if hold.Time.Unix() <= image.KeepAfter {
+		return "", nil
+	}
+	return hold.Digest, nil
+}
+
+// absent is false when in doubt, so that a hiccup of the store takes no image's Exported away.
+func absent(ctx context.Context, s *store.Store, image work.Image) bool {
+	ref, err := imageref.Parse(image.Reference)
+	if err == nil {
+		_, err = s.Find(ctx, ref)
+	}
+	return store.Lacks(err)
+}
+
+func (e *exportJob) succeed(answer work.Answer, exported transfer.Exported) {
+	answer.Digest = exported.Digest.String()
+	answer.Size = exported.Size
+	answer.Platforms = exported.Platforms[:min(len(exported.Platforms), maxPlatforms)]
+	answer.Public = exported.Public
+	switch {
+	case exported.SourceError != nil:
+		answer.Fault = runner.FaultOf(cmp.Or(exported.AttachmentError, exported.SourceError)) // a lost signature matters more
+		e.logger.Printf("kept %s as %s from the store: %v", exported.Reference, exported.Digest, exported.SourceError)
+	case exported.AttachmentError != nil:
+		answer.Fault = runner.FaultOf(exported.AttachmentError)
+		e.logger.Printf("exported %s as %s: %v", exported.Reference, exported.Digest, exported.AttachmentError)
+	default:
+		e.logger.Printf("exported %s as %s", exported.Reference, exported.Digest)
+	}
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	e.succeeded = append(e.succeeded, answer)
+}
+
+func (e *exportJob) fail(answer work.Answer, err error) {
+	e.logger.Printf("failed %q: %v", e.order.Images[answer.Index].Reference, err)
+	answer.Fault = runner.FaultOf(err)
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	e.failed = append(e.failed, answer)
+}

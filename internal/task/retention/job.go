@@ -1,0 +1,102 @@
+package retention
+
+import (
+	"context"
+	"slices"
+
+	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/runner"
+	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/work"
+)
+
+// ReleaseOrder names the images whose holds a release Job deletes for this cluster.
+type ReleaseOrder struct {
+	Images []Image `json:"images,omitempty"`
+	// Everything stands for all of this cluster's holds.
+	Everything bool `json:"everything,omitempty"`
+}
+
+// Image is a reference to release.
+type Image struct {
+	Reference string `json:"reference"`
+}
+
+// PruneResult is what a prune Job reports.
+type PruneResult struct {
+	FreedBytes int64 `json:"freedBytes,omitempty"`
+}
+
+func runRelease(ctx context.Context, session *runner.Session, order ReleaseOrder) (work.Report, error) {
+	return runWhole(ctx, session, func(s *store.Store, _ *work.Report) error {
+		if order.Everything {
+			return s.ReleaseHolder(ctx, session.Holder)
+		}
+		for _, image := range order.Images {
+			ref, err := imageref.Parse(image.Reference)
+			if err != nil {
+				continue // nothing can be held under it
+			}
+			holds, err := s.HoldsBeside(ctx, ref)
+			if err != nil && !store.Lacks(err) { // a prune names the damaged ones
+				return err
+			}
+			holds = releasedWith(ref, slices.DeleteFunc(holds, func(hold store.Hold) bool { return hold.Holder != session.Holder }))
+			if err := s.Release(ctx, holds...); err != nil {
+				return err
+			}
+			session.Log.Printf("released %s (holds: %d)", ref, len(holds))
+		}
+		return nil
+	})
+}
+
+// releasedWith chooses, among one holder's holds in a repository, those on the reference. A digest
+// also takes along the tags that once meant it and have moved on.
+func releasedWith(ref imageref.Ref, holds []store.Hold) (released []store.Hold) {
+	for _, hold := range holds {
+		supersedes := func(other store.Hold) bool {
+			return other.Reference == hold.Reference && other.Digest != hold.Digest && other.Time.After(hold.Time)
+		}
+		if hold.Reference == ref || hold.Digest == ref.Digest && slices.ContainsFunc(holds, supersedes) {
+			released = append(released, hold)
+		}
+	}
+	return released
+}
+
+func runPrune(ctx context.Context, session *runner.Session) (work.Report, error) {
+	return runWhole(ctx, session, func(s *store.Store, report *work.Report) error {
+		garbage, err := s.Prune(ctx)
+		if garbage != nil {
+			report.Result = PruneResult{FreedBytes: garbage.Bytes}
+			session.Log.Printf("freed %d bytes (blobs: %d, abandoned uploads: %d)", garbage.Bytes, garbage.Blobs, len(garbage.Uploads))
+			for _, image := range garbage.Lost {
+				session.Log.Printf("deleted %s, which had no hold and no record of a release", image)
+			}
+		}
+		return err
+	})
+}
+
+// runWhole runs work that succeeds or fails as a whole, and tells its own failure from the store's.
+func runWhole(ctx context.Context, session *runner.Session, do func(*store.Store, *work.Report) error) (work.Report, error) {
+	s, err := session.Open(ctx)
+	if err != nil && ctx.Err() == nil {
+		return work.Report{}, err
+	}
+	report := work.Report{StoreID: session.StoreID}
+	if err == nil {
+		err = do(s, &report)
+	}
+	if err == nil {
+		return report, nil
+	}
+	// An interruption is a failure too, since an empty report would say that all was done.
+	if ctx.Err() == nil && !session.StoreWorks(ctx) && ctx.Err() == nil {
+		return report, session.StoreFault()
+	}
+	session.Log.Print(err)
+	report.Failure = runner.FaultOf(err)
+	return report, nil
+}

@@ -1,0 +1,71 @@
+package sourcecheck
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"github.com/imagevault/imagevault/internal/fault"
+	"github.com/imagevault/imagevault/internal/runner"
+	"github.com/imagevault/imagevault/internal/source"
+	"github.com/imagevault/imagevault/internal/transfer"
+	"github.com/imagevault/imagevault/internal/work"
+)
+
+// Order names images of one registry. It is answered with work.Findings.
+type Order struct {
+	Registries work.Registries `json:"registries,omitzero"`
+	Images     []Image         `json:"images,omitempty"`
+}
+
+// Image is a digest to look for in a reference's repository.
+type Image struct {
+	Reference string       `json:"reference"`
+	Digest    string       `json:"digest,omitempty"`
+	Logins    []work.Login `json:"logins,omitempty"`
+}
+
+// run opens the store only to notice one that was emptied.
+func run(ctx context.Context, session *runner.Session, order Order) (work.Report, error) {
+	s, err := session.Open(ctx)
+	if err != nil {
+		return work.Report{}, err
+	}
+	registry := session.SourceClient(order.Registries)
+	findings := work.NewFindings(len(order.Images))
+	report := work.Report{StoreID: s.ID(), Result: findings}
+	var mutex sync.Mutex
+	transfer.Each(ctx, order.Images, func(index int, image Image) {
+		ref, d, err := runner.ParseImage(image.Reference, image.Digest)
+		if err == nil {
+			_, err = runner.WithLogins(ctx, order.Registries, ref, image.Logins, func(logins []source.Login) (struct{}, error) {
+				return struct{}{}, registry.Present(ctx, ref, d, logins)
+			})
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		mutex.Lock()
+		defer mutex.Unlock()
+		findings.Set(index, verdictOf(err), runner.FaultOf(err))
+		report.Pause = cmp.Or(runner.PauseFor(ref, err), report.Pause)
+		if err != nil {
+			session.Log.Printf("%q: %v", image.Reference, err)
+		}
+	})
+	return report, nil
+}
+
+func verdictOf(err error) work.Verdict {
+	switch reason := fault.ReasonOf(err); {
+	case err == nil:
+		return work.SourceHas
+	case reason == source.NotFound:
+		return work.SourceLacks
+	case reason == source.Unauthorized:
+		return work.SourceRefuses
+	case reason == source.RateLimited, reason == source.NodeLocal, reason == runner.InvalidReference:
+		return work.NotReached
+	}
+	return work.SourceSilent
+}

@@ -1,0 +1,52 @@
+package work
+
+// An export's Image and Answer are defined here because package imagestate makes the one and reads the other.
+
+// Image is one image of an export Job's order.
+type Image struct {
+	Reference string `json:"reference"`
+	// Digest, if set, is what the reference's tag is to mean, wherever it points by now.
+	Digest string `json:"digest,omitempty"`
+	// Running says that Digest is what a node reported for the tag. It may be that of one platform of the
+	// image, or of another image with the same content.
+	Running bool `json:"running,omitempty"`
+	// OtherName is another reference that a running Digest may belong to. It names the Digest's repository.
+	OtherName string `json:"otherName,omitempty"`
+	// Foreign is a reference by digest, in another repository, that a node reported for the tag. The Job checks whether the tag covers it.
+	Foreign string `json:"foreign,omitempty"`
+	// Keep says whose hold on the tag, if there is one, comes before Digest and before the registry.
+	Keep Keep `json:"keep,omitempty"`
+	// KeepAfter limits Keep to a hold that was written after this time, in seconds since 1970.
+	KeepAfter int64 `json:"keepAfter,omitempty"`
+	// Logins match this image and are tried in turn.
+	Logins []Login `json:"logins,omitempty"`
+}
+
+// Keep chooses among the holds on a tag.
+type Keep string
+
+const (
+	// KeepOwn is this cluster's newest hold.
+	KeepOwn Keep = "own"
+	// KeepAny is the hold that the stored tag points to, whoever wrote it.
+	KeepAny Keep = "any"
+)
+
+// Answer is an export Job's outcome for one image.
+type Answer struct {
+	// Index is the image's position in the order; a reference would take too much room.
+	Index     int      `json:"i"`
+	Digest    string   `json:"digest,omitempty"`
+	Size      int64    `json:"size,omitempty"`
+	Platforms []string `json:"platforms,omitempty"`
+	// Public says that anyone could pull the image.
+	Public bool `json:"public,omitempty"`
+	// Fault beside a Digest is AttachmentFailed, or else says that the source failed and the store had the image.
+	Fault *Fault `json:"fault,omitempty"`
+	// Checked is the digest of the order's Foreign image, if the Job could compare that with the tag.
+	Checked string `json:"checked,omitempty"`
+	// Distinct says that the checked digest needs a ClusterImage of its own.
+	Distinct bool `json:"distinct,omitempty"`
+	// Absent says that the store does not hold an image that failed, or not whole.
+	Absent bool `json:"absent,omitempty"`
+}
