@@ -49,8 +49,8 @@ func (p *pass) stillRefused(ctx context.Context, task work.Task) bool {
 // jobRefused leaves a store ready through a passing error, since one that is not may open a policy.
 func (p *pass) jobRefused(err error) {
 	ownJobsCount := len(p.active) > 0 || p.now.Sub(p.refusals.of(p.store.UID).jobEnded) <= quotaLag
-	if ownJobsCount && apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota") {
-		// The store's own Jobs fill the quota, which is then only a lower limit on them.
+	if ownJobsCount && apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota") && !strings.HasSuffix(err.Error(), "=0") {
+		// The store's own Jobs fill the quota, which is then only a lower limit on them, unless it is zero.
 		p.refusals.endSeries(p.store.UID)
 		p.refusals.add(p.store.UID, p.now)
 		p.due(p.now.Add(refusalDelay))
