@@ -71,3 +71,16 @@ func TestStoreThatWasNeverWrittenGoesAtOnce(t *testing.T) {
 	f.deleteStoreWithItsData()
 	f.awaitGone(f.store)
 }
+
+func TestNewManagerRepeatsADeletionThatItFindsUnderWay(t *testing.T) {
+	f := newReadyFixture(t, nil)
+	f.deleteStoreWithItsData()
+	f.nextJob(wire.Release).finish(wire.Report{})
+	prune := f.nextJob(wire.Prune)
+	f.stop()
+	f.start()
+	prune.finish(wire.Report{})
+	f.nextJob(wire.Release).finish(wire.Report{})
+	f.nextJob(wire.Prune).finish(wire.Report{})
+	f.awaitGone(f.store)
+}

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -39,11 +40,12 @@ type fixture struct {
 	namespace string
 	store     *v1alpha1.ImageStore
 	metrics   *prometheus.Registry
+	clock     clock.Clock
 	stop      func()
 }
 
 func newFixture(t *testing.T, change func(*v1alpha1.ImageStoreSpec)) *fixture {
-	f := &fixture{Server: kubetest.Start(t), t: t}
+	f := &fixture{Server: kubetest.Start(t), t: t, clock: clock.RealClock{}}
 	f.namespace = f.Namespace(t, map[string]string{"pod-security.kubernetes.io/enforce": "restricted"})
 	f.store = &v1alpha1.ImageStore{
 		ObjectMeta: metav1.ObjectMeta{Name: "default"},
@@ -74,7 +76,7 @@ func limit(jobs int32) func(*v1alpha1.ImageStoreSpec) {
 func (f *fixture) start() {
 	f.metrics = prometheus.NewRegistry()
 	f.stop = f.Run(f.t, f.namespace, nil, func(ctx context.Context, mgr ctrl.Manager) error {
-		return Setup(ctx, mgr, Options{Namespace: f.namespace, Holder: "cluster", Image: "system.test/imagevault:dev", Metrics: f.metrics})
+		return setup(ctx, mgr, Options{Namespace: f.namespace, Holder: "cluster", Image: "system.test/imagevault:dev", Metrics: f.metrics}, f.clock)
 	})
 }
 

@@ -8,9 +8,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	clocktesting "k8s.io/utils/clock/testing"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
@@ -166,4 +168,29 @@ func TestExportSpecIsValidated(t *testing.T) {
 	s.Add(t, export)
 	export.Spec.Namespaces = []v1alpha1.NamespaceName{"shop"}
 	assert.ErrorContains(t, s.Update(t.Context(), export), "immutable")
+}
+
+func TestSnapshotJobOfTheLastReleaseIsAwaitedAndItsPartWrittenAgain(t *testing.T) {
+	f := newReadyFixture(t, nil)
+	export := f.addExport("nightly", v1alpha1.ClusterImageExportSpec{AdditionalImages: []string{f.addExported("registry.test/app:1").Spec.Image}})
+	old := f.nextJob(wire.WriteSnapshot)
+	kubetest.Edit(t, f, old.Job, func(job *batchv1.Job) {
+		job.Annotations["imagevault.dev/images"] = fmt.Sprintf("nightly %s 0 0", export.UID)
+	})
+	f.addExported("registry.test/later:1")
+	require.Len(t, f.jobs(), 1, "two Jobs must not write one snapshot")
+
+	old.answerVerdicts("s")
+	f.nextJob(wire.WriteSnapshot).answerVerdicts("s")
+	require.EqualValues(t, 1, f.awaitExport(export, imagestate.ReasonExported).Succeeded)
+}
+
+func TestExportIsDeletedWhenTheClockPassesItsTimeToLive(t *testing.T) {
+	f := newReadyFixture(t, nil)
+	export := f.addExport("empty", v1alpha1.ClusterImageExportSpec{Namespaces: []v1alpha1.NamespaceName{"none"}, TTLSecondsAfterFinished: new(int32(3600))})
+	f.awaitExport(export, "NothingMatched")
+	f.stop()
+	f.clock = clocktesting.NewFakeClock(time.Now().Add(2 * time.Hour))
+	f.start()
+	f.awaitGone(export)
 }

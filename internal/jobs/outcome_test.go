@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
-	"github.com/imagevault/imagevault/internal/fault"
 )
 
 func ourContainer(state corev1.ContainerState) corev1.PodStatus {

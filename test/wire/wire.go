@@ -3,6 +3,7 @@
 package wire
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"log"
@@ -87,7 +88,7 @@ type Report struct {
 
 // VerdictOn returns the verdict on the image at an index of the order.
 func (r Report) VerdictOn(index int) work.Verdict {
-	return (&work.Findings{Verification: *r.Verification}).VerdictOn(index)
+	return (&work.Findings{Verification: *cmp.Or(r.Verification, &work.Verification{})}).VerdictOn(index)
 }
 
 // Encode uses the manager's encoder.
@@ -129,5 +130,6 @@ func Run(ctx context.Context, t testing.TB, order []byte, logger *log.Logger) Re
 	assert.NoError(t, err)
 	report, err := DecodeReport(encoded)
 	assert.NoError(t, err)
+	report.Version = 0 // DecodeReport has checked it
 	return report
 }
