@@ -7,7 +7,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// ClusterImage is one normalised image reference in one store.
+// ClusterImage is the backup of one container image in one ImageStore. imagevault creates one for each image that
+// an ImagePolicy or a ClusterImageExport selects, and runs a Job that exports the image: copies it from its
+// registry into the store. Create one yourself to back up an image that no pod uses. Deleting a ClusterImage
+// deletes no data.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=imagevault
@@ -26,7 +29,9 @@ type ClusterImage struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// The image to back up, and the store to copy it to.
 	Spec ClusterImageSpec `json:"spec"`
+	// The state of the image's backup, and what is known about the pods that use the image.
 	// +kubebuilder:default={phase:Pending,conditions:{{type:Ready,status:"False",reason:Pending,message:"Waiting for an export Job.",lastTransitionTime:"1970-01-01T00:00:00Z"}}}
 	// +optional
 	Status ClusterImageStatus `json:"status,omitzero"`
@@ -34,24 +39,26 @@ type ClusterImage struct {
 
 // ClusterImageSpec names the image and its store.
 type ClusterImageSpec struct {
-	// Image is the reference, as in docker.io/library/nginx:1.27.
+	// The image reference, as in docker.io/library/nginx:1.27. It has a tag, a digest or both; a short name is
+	// completed as the kubelet would complete it. Immutable.
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=1024
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="image is immutable"
 	Image string `json:"image"`
-	// Store names the ImageStore.
+	// The name of the ImageStore to copy the image to. Immutable.
 	// +kubebuilder:default=default
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="store is immutable"
 	// +optional
 	Store string `json:"store,omitempty"`
-	// Keep treats the image as in use even when nothing refers to it.
+	// If true, the image counts as in use even when no pod or workload refers to it, so the store's retention
+	// never removes it.
 	// +optional
 	Keep bool `json:"keep,omitempty"`
 }
 
-// UsageInterval is how old LastUsedAt gets, at most, while an image is in use.
+// UsageInterval is the maximum age of LastUsedAt while an image is in use.
 const UsageInterval = 6 * time.Hour
 
 // MaxImagePullSecrets bounds the Secrets that are recorded for one image from one namespace.
@@ -59,101 +66,139 @@ const MaxImagePullSecrets = 16
 
 // ClusterImageStatus is the state of the image's backup.
 type ClusterImageStatus struct {
+	// How far the backup has come. Pending: the image waits for a Job. Exporting: a Job has been assigned to copy
+	// it. Exported: the store has all of it. Failed: the last attempt failed. Exported and Failed stay while a Job
+	// tries the image again. The Ready condition gives the details.
 	// +optional
 	Phase Phase `json:"phase,omitempty"`
-	// Digest is what the reference restores to.
+	// The digest of the manifest or index that was last exported, which is what restoring spec.image gives. It
+	// stays set if the image stops being Exported, for example while damage is repaired.
 	// +optional
 	Digest string `json:"digest,omitempty"`
-	// Size is the bytes of all its manifests and blobs, shared ones included.
+	// The size in bytes of the stored manifests and blobs of the image and of its signatures and other
+	// attachments. Blobs that it shares with other images are counted in full.
 	// +optional
 	Size int64 `json:"size,omitempty"`
+	// The platforms of the image that are stored, as in linux/amd64; at most 32 are listed. Empty for an artifact
+	// that names no platform.
 	// +optional
 	Platforms []string `json:"platforms,omitempty"`
-	// Public says that anyone could pull the image when it was exported.
+	// True if the registry, or a mirror of it, served this digest without credentials during an export. An
+	// ImagePolicy with rescue: Public gives pods only such images.
 	// +optional
 	Public bool `json:"public,omitempty"`
+	// When an export Job last stored the image, or confirmed that the store has it.
 	// +optional
 	ExportedAt *metav1.Time `json:"exportedAt,omitempty"`
-	// ExportedUID is the UID that this object had at its export. If it has another now, the status was
-	// restored from a backup, and is not believed until a Job has checked the store.
+	// Working state of the imagevault manager; do not rely on it. The UID that this object had when the image was
+	// exported. If the UID differs now, this status was restored from a cluster backup, and the image counts as
+	// not exported until a Job has checked the store.
 	// +optional
 	ExportedUID types.UID `json:"exportedUID,omitempty"`
-	// VerifiedAt is when every byte of the stored image was last read back and matched its digest.
+	// When the store's periodic verification last read back every byte of the image and found that it matched its
+	// digest. Absent if it has not done so for this copy yet.
 	// +optional
 	VerifiedAt *metav1.Time `json:"verifiedAt,omitempty"`
-	// Damage is what is wrong with the stored image, until it is repaired.
+	// What was found wrong with the stored copy. Cleared when an export has repaired it.
 	// +optional
 	Damage string `json:"damage,omitempty"`
+	// Counts the periodic source checks in a row in which the image's registry gave no usable answer. The third
+	// sets the LastCopy condition and clears the count.
 	// +optional
 	SourceMisses *SourceMisses `json:"sourceMisses,omitempty"`
-	// StoreID is the identity of the store that the last attempt was made on.
+	// Working state of the imagevault manager; do not rely on it. The status.id that the ImageStore had at the
+	// last finished export attempt. If the store has another ID now, it was emptied or replaced, and the image is
+	// exported again.
 	// +optional
 	StoreID string `json:"storeID,omitempty"`
 
-	// Job is the Job that is working on the image now.
+	// The name of the Job, in imagevault's namespace, that is exporting the image or removing it from the store.
+	// Empty if there is none.
 	// +optional
 	Job string `json:"job,omitempty"`
-	// Attempts counts the failures since the last success.
+	// The number of export attempts in a row that have failed.
 	// +optional
 	Attempts int32 `json:"attempts,omitempty"`
-	// NextAttemptAt is absent if the failure is final. An image that is out of use waits past it, until it is used again.
+	// When the image is due to be exported again. After a failure, the delay doubles from ten seconds up to an
+	// hour. Absent if no further attempt is scheduled, as after a success or a failure that trying again cannot
+	// fix. A Failed image is not retried while lastUsedAt is more than 12 hours old, unless spec.keep is true.
 	// +optional
 	NextAttemptAt *metav1.Time `json:"nextAttemptAt,omitempty"`
-	// TriedWith is a fingerprint of the Secrets and settings of the last attempt. When they change,
-	// a failed image is tried again at once.
+	// Working state of the imagevault manager; do not rely on it. A hash of the settings, and of the versions of
+	// the pull secrets, that the last export attempt used. When they change, a failed image is tried again without
+	// waiting for nextAttemptAt.
 	// +optional
 	TriedWith string `json:"triedWith,omitempty"`
-	// ChosenPlatforms is what the store's platforms were at the last attempt.
+	// Working state of the imagevault manager; do not rely on it. The ImageStore's spec.platforms at the last
+	// export attempt. When the store asks for more platforms than these, the image is exported again.
 	// +optional
 	ChosenPlatforms []Platform `json:"chosenPlatforms,omitempty"`
-	// Isolated says that the image gets a Job of its own, because a Job that it shared died.
+	// Working state of the imagevault manager; do not rely on it. True if the image is exported by a Job of its
+	// own, because a Job that it shared with other images ended without a result.
 	// +optional
 	Isolated bool `json:"isolated,omitempty"`
-	// HandledRequest is the last value of imagevault.dev/requested-at that was acted on.
+	// Working state of the imagevault manager; do not rely on it. The last value of the annotation
+	// imagevault.dev/requested-at that was acted on. Any other value asks for a new export.
 	// +optional
 	HandledRequest string `json:"handledRequest,omitempty"`
-	// Move is set until an export that may move the stored tag has succeeded or been given up.
+	// Working state of the imagevault manager; do not rely on it. Why the next or current export may point the
+	// stored tag at another digest. Requested: the annotation imagevault.dev/requested-at asked for what the
+	// registry has now. Running: a newer pod runs another digest. Cleared when that export succeeds or is given
+	// up.
 	// +optional
 	Move Move `json:"move,omitempty"`
 
-	// LastUsedAt is refreshed every few hours while the image is in use.
+	// When a pod or a ClusterImageExport was last seen to need the image. To limit writes it is updated only every
+	// few hours: it is at most six hours old while a pod that an ImagePolicy selects uses the image.
 	// +optional
 	LastUsedAt *metav1.Time `json:"lastUsedAt,omitempty"`
-	// Disuse is counted only where it can end in a deletion.
+	// How long no pod or workload has referred to the image. Set only while the image is unused and can expire:
+	// its store has spec.retention, or it failed and was never exported. Never set if spec.keep is true.
 	// +optional
 	Disuse *Disuse `json:"disuse,omitempty"`
+	// The digest that the newest pod runs under this tag, which the stored tag follows. Absent until a pod runs a
+	// digest other than the stored one. A requested export also sets it, to the digest stored until then, so that
+	// existing pods do not move the tag back.
 	// +optional
 	Running *Running `json:"running,omitempty"`
-	// ForeignDigests run under this tag, although their nodes report them under another repository.
+	// Digests that pods run under this tag, but that their nodes report as belonging to another repository. This
+	// happens when a node has pulled the same content under two names. A Job checks whether each needs a backup of
+	// its own.
 	// +optional
 	ForeignDigests []ForeignDigest `json:"foreignDigests,omitempty"`
-	// RanAs has up to two references under which this digest has run. It is set only on the
-	// ClusterImage of a digest that ran under a tag.
+	// Up to two image references under which pods have used this digest. Set only if spec.image is a digest that
+	// has run under a tag.
 	// +optional
 	RanAs []string `json:"ranAs,omitempty"`
-	// AwaitedAt is when a pod was last found held back for this image, which then goes first.
+	// Working state of the imagevault manager; do not rely on it. When a pod was last seen gated or denied because
+	// this image is not exported. For the next 30 minutes, the image goes ahead of others in the export queue.
 	// +optional
 	AwaitedAt *metav1.Time `json:"awaitedAt,omitempty"`
-	// ImagePullSecrets come from the pods that use the image.
+	// The pull secrets of the pods that use the image, at most 256. Export Jobs try the matching credentials in
+	// them first.
 	// +optional
 	ImagePullSecrets []SecretReference `json:"imagePullSecrets,omitempty"`
-	// ExportPullSecrets come from the ClusterImageExports that have asked for the image, the latest first.
+	// The pull secrets that ClusterImageExports have supplied for the image, their own and their workloads',
+	// newest first. Export Jobs try them after imagePullSecrets.
 	// +optional
 	ExportPullSecrets []SecretReference `json:"exportPullSecrets,omitempty"`
 
+	// Ready is true while the phase is Exported; otherwise its message says what the image waits for or why it
+	// failed. LastCopy is present, and true, if the image can no longer be pulled from its registry, so the store
+	// may have the only copy.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 
-// Awaited reports whether a pod is held back for the image. A denied pod leaves no trace, so this
-// lasts longer than its controller may take to try again.
+// Awaited reports whether a pod was recently gated or denied because the image is not exported. A denied pod
+// leaves no object to watch, so the window is longer than its controller's longest retry delay.
 func (i *ClusterImage) Awaited(now time.Time) bool {
 	return i.Status.AwaitedAt != nil && now.Sub(i.Status.AwaitedAt.Time) < 30*time.Minute
 }
 
-// Requested reports whether an export was asked for that no Job has taken yet.
+// Requested reports whether AnnotationRequestedAt asks for an export that no Job has been assigned yet.
 func (i *ClusterImage) Requested() bool {
 	request := i.Annotations[AnnotationRequestedAt]
 	return request != "" && request != i.Status.HandledRequest

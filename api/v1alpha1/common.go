@@ -1,13 +1,14 @@
 package v1alpha1
 
 const (
-	// ConditionReady is on every kind. Its message names the cause and the cure.
+	// ConditionReady is set on every kind. When it is not true, its message gives the cause and the fix.
 	ConditionReady = "Ready"
 
-	// AnnotationRequestedAt asks, with each new value, to export a ClusterImage or probe an ImageStore again.
+	// AnnotationRequestedAt requests another export of a ClusterImage, or another probe of an ImageStore, each
+	// time its value changes.
 	AnnotationRequestedAt = "imagevault.dev/requested-at"
 
-	// LabelFirstSeenIn names the namespace whose pod caused a ClusterImage to be recorded.
+	// LabelFirstSeenIn names the namespace whose pod caused a ClusterImage to be created.
 	LabelFirstSeenIn = "imagevault.dev/first-seen-in"
 )
 
@@ -25,14 +26,18 @@ const (
 
 // SecretReference names a Secret.
 type SecretReference struct {
-	// Namespace is imagevault's own if empty.
+	// The namespace of the Secret. Empty means the namespace that imagevault is installed in.
 	// +optional
 	Namespace string `json:"namespace,omitempty"`
+	// The name of the Secret, which must be of type kubernetes.io/dockerconfigjson or kubernetes.io/dockercfg.
 	// +kubebuilder:validation:MinLength=1
 	Name string `json:"name"`
 }
 
-// Glob matches normalised image names, as in "docker.io/library/nginx*", "ghcr.io/acme/*" or "*:latest".
+// Glob is a pattern for image names, such as "docker.io/library/nginx*", "ghcr.io/acme/*" or "*:latest". It starts
+// with a registry host or with "*", and is matched against the full name (nginx is
+// docker.io/library/nginx:latest), with and without the tag and digest. "*" stands for any text and "?" for one
+// character; in a host they do not match "/".
 // +kubebuilder:validation:MaxLength=512
 // +kubebuilder:validation:XValidation:rule=`self.matches('^(\\[[0-9a-fA-F:*]+\\])?[A-Za-z0-9._:/@*?-]+$')`,message="a glob may hold only the characters of an image name, * and ?"
 // +kubebuilder:validation:XValidation:rule="self.startsWith('*') || (self.matches('^(localhost|[^/]*[.:*?A-Z][^/]*)/') && !self.startsWith('index.docker.io/'))",message="a glob starts with a host, as in docker.io/library/nginx*, or with *"

@@ -2,7 +2,7 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-// DeletionPolicy says whether an object's data goes when someone deletes the object.
+// DeletionPolicy says whether deleting an object also deletes its data in the store.
 // +kubebuilder:validation:Enum=Retain;Delete
 type DeletionPolicy string
 
@@ -12,30 +12,37 @@ const (
 	DeletionDelete DeletionPolicy = "Delete"
 )
 
-// Finalizer is on an object only while its policy is DeletionDelete.
+// Finalizer keeps a deleted object until its data is removed. It is set only under DeletionDelete.
 const Finalizer = "imagevault.dev/delete-data"
 
 const (
-	// ConditionPruned says how the last release of images, or the prune after it, went.
+	// ConditionPruned gives the result of an ImageStore's last release of holds, or of the prune that followed.
 	ConditionPruned = "Pruned"
-	// ConditionDeleting says what keeps a deleted ImageStore from going.
+	// ConditionDeleting gives the progress of an ImageStore's deletion, or what blocks it.
 	ConditionDeleting = "Deleting"
 )
 
-// Retention says when images leave a store.
+// Retention says when unused images are removed from a store.
 type Retention struct {
-	// UnusedFor is how long nothing must have referred to an image, as in 2160h.
+	// How long an image must be unused before it is removed, in hours, minutes or seconds, as in 2160h for 90
+	// days. An image is in use while any pod or the template of a built-in workload refers to it, or while its
+	// ClusterImage has spec.keep. Templates in custom resources are not read. Time during which imagevault is down
+	// does not count.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=20
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?$') && self != '' && duration(self) >= duration('5s')",message="unusedFor is hours, minutes or seconds, as in 2160h, and at least 5s"
 	UnusedFor metav1.Duration `json:"unusedFor"`
 }
 
-// Disuse is how long nothing has referred to an image, while a manager was there to see it.
+// Disuse is how long no pod or workload has referred to an image.
 type Disuse struct {
-	Seconds   int64       `json:"seconds"`
+	// How many seconds the image had been unused at checkedAt. Time during which imagevault was down does not
+	// count.
+	Seconds int64 `json:"seconds"`
+	// When the count of seconds was last updated. To limit writes, that can be as rare as about once a day.
 	CheckedAt metav1.Time `json:"checkedAt"`
-	// Expired says that this is past the store's retention.
+	// True if the image has been unused for at least the store's spec.retention.unusedFor, and so is due to be
+	// removed.
 	// +optional
 	Expired bool `json:"expired,omitempty"`
 }

@@ -6,7 +6,7 @@ import (
 )
 
 const (
-	// AnnotationVerifyRequestedAt asks, with each new value, for a round of verification of an ImageStore.
+	// AnnotationVerifyRequestedAt requests a round of verification of an ImageStore each time its value changes.
 	AnnotationVerifyRequestedAt = "imagevault.dev/verify-requested-at"
 	// ConditionVerified says what an ImageStore's last round of verification found.
 	ConditionVerified = "Verified"
@@ -14,14 +14,17 @@ const (
 
 // VerifySpec schedules rounds that check the presence of every exported image, and hash some.
 type VerifySpec struct {
-	// Interval is the time from the end of one round to the next. With 0s, rounds run only on request.
+	// The time from the end of one round of verification to the start of the next, from 1m to 87600h. With 0s, a
+	// round runs only when the store's annotation imagevault.dev/verify-requested-at gets a new value.
 	// +kubebuilder:default="168h"
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=18
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,5}[hms]){1,3}$') && (duration(self) == duration('0s') || duration(self) >= duration('1m') && duration(self) <= duration('87600h'))",message="interval is 0s, or from 1m to 87600h in whole h, m and s"
 	// +optional
 	Interval *metav1.Duration `json:"interval,omitempty"`
-	// MaxBytes bounds what a round hashes, though it takes one image of any size. With 0 it hashes none.
+	// How many bytes of images one round reads back and compares with their digests, starting with the images that
+	// were verified longest ago. The first image of a round is read even if it is larger. With 0, a round checks
+	// only that the parts of each image are present.
 	// +kubebuilder:default="50Gi"
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 : self.matches('^[0-9]{1,19}([KMGTPE]i|[kMGTPE])?$')",message="maxBytes is a whole number of bytes, as in 50Gi"
 	// +optional
@@ -30,60 +33,76 @@ type VerifySpec struct {
 
 // VerifyStatus is the state of a store's verification.
 type VerifyStatus struct {
-	// IdleSince is when the last round ended, or the store first became ready.
+	// Working state of the imagevault manager; do not rely on it. When the last round of verification ended or,
+	// before the first, when the store became ready. spec.verify.interval counts from this time.
 	// +optional
 	IdleSince *metav1.Time `json:"idleSince,omitempty"`
-	// HandledRequest is the last value of imagevault.dev/verify-requested-at that was acted on.
+	// Working state of the imagevault manager; do not rely on it. The last value of the annotation
+	// imagevault.dev/verify-requested-at that was acted on. Any other value asks for a new round.
 	// +optional
 	HandledRequest string `json:"handledRequest,omitempty"`
-	// Current is the round that is under way.
+	// The round of verification that is in progress, with its counts so far. Absent between rounds.
 	// +optional
 	Current *VerifyProgress `json:"current,omitempty"`
-	// Last is the last round that was finished.
+	// The result of the last finished round of verification. The Verified condition sums it up.
 	// +optional
 	Last *VerifyRound `json:"last,omitempty"`
 }
 
-// MaxFindings bounds the images that a round names.
+// MaxFindings is the maximum length of VerifyRound.Findings.
 const MaxFindings = 20
 
-// VerifyRound is what a round found.
+// VerifyRound is the result of a round of verification.
 type VerifyRound struct {
+	// When this round of verification began.
 	StartedAt metav1.Time `json:"startedAt"`
+	// When this round of verification ended. Absent while it is in progress.
 	// +optional
 	FinishedAt *metav1.Time `json:"finishedAt,omitempty"`
-	// Present counts the images that had all of their parts, and Hashed those whose every byte matched.
-	Present     int32 `json:"present"`
-	Hashed      int32 `json:"hashed"`
+	// The number of images that this round found to have all their parts in the store.
+	Present int32 `json:"present"`
+	// The number of images that this round read back in full and found to match their digests.
+	Hashed int32 `json:"hashed"`
+	// The number of bytes that this round read back to compare with their digests.
 	HashedBytes int64 `json:"hashedBytes"`
-	Damaged     int32 `json:"damaged"`
-	// Unchecked counts the images that could not be read. They are not taken for damaged.
+	// The number of images that this round found to have missing or corrupt parts. They are exported again.
+	Damaged int32 `json:"damaged"`
+	// The number of images that this round could not check, because they could not be read or their Job ended
+	// early. They do not count as damaged.
 	Unchecked int32 `json:"unchecked"`
-	// Findings are the first 20 damaged or unchecked images.
+	// The first 20 images that this round found damaged or could not check, each with the cause.
 	// +optional
 	Findings []Finding `json:"findings,omitempty"`
 }
 
-// Finding is what is wrong with an image.
+// Finding is an image that a round of verification found damaged or could not check.
 type Finding struct {
-	// Name is that of the ClusterImage.
-	Name    string `json:"name"`
-	Reason  string `json:"reason"`
+	// The name of the image's ClusterImage.
+	Name string `json:"name"`
+	// The problem as one CamelCase word, such as StoreDamaged or NotReached.
+	Reason string `json:"reason"`
+	// A description of the problem, for people to read.
 	Message string `json:"message"`
 }
 
-// VerifyProgress is a round, and where it stands.
+// VerifyProgress is a round of verification that is in progress.
 type VerifyProgress struct {
 	VerifyRound `json:",inline"`
-	// Hashing is true in the first part of the round. The second checks presence.
+	// Working state of the imagevault manager; do not rely on it. True in the first stage of the round, which
+	// reads images back and hashes them. False in the second, which checks that the parts of every image are
+	// present.
 	// +optional
 	Hashing bool `json:"hashing,omitempty"`
-	// Done is the place in this part's order up to which images are dealt with.
+	// Working state of the imagevault manager; do not rely on it. The sort key of the last image that the current
+	// stage of the round has finished with.
 	// +optional
 	Done string `json:"done,omitempty"`
-	// Job has the images after Done, up to JobEnd.
+	// Working state of the imagevault manager; do not rely on it. The name of the Job that is checking the images
+	// after done, up to and including jobEnd.
 	// +optional
 	Job string `json:"job,omitempty"`
+	// Working state of the imagevault manager; do not rely on it. The sort key of the last image that the current
+	// Job checks.
 	// +optional
 	JobEnd string `json:"jobEnd,omitempty"`
 }

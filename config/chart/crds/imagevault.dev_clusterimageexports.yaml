@@ -43,8 +43,11 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: ClusterImageExport is a named snapshot of every image that workloads
-          refer to.
+        description: |-
+          ClusterImageExport takes a snapshot of the container images that the cluster's pods and workloads refer to. It
+          copies them to an ImageStore and records their digests there under its own name, so that the same set can be
+          restored after tags have moved or the cluster is gone. It runs once; for another snapshot, create another
+          ClusterImageExport.
         properties:
           apiVersion:
             description: |-
@@ -66,31 +69,39 @@ spec:
           spec:
             default:
               store: default
-            description: ClusterImageExportSpec chooses the images. They are chosen
-              once, so the choice cannot be changed.
+            description: |-
+              Which images go into the snapshot, and where it is written. Only imagePullSecrets, activeDeadlineSeconds,
+              ttlSecondsAfterFinished and deletionPolicy can be changed after creation.
             properties:
               activeDeadlineSeconds:
                 default: 3600
-                description: ActiveDeadlineSeconds is how long images are waited for.
-                  The snapshot is then written without the late ones.
+                description: |-
+                  How many seconds after status.startTime to wait for the images to be exported. Those that are not exported
+                  by then count as failed, and the snapshot is written without them. Writing it may take as long again, or ten
+                  minutes if that is longer.
                 format: int32
                 minimum: 1
                 type: integer
               additionalImages:
-                description: AdditionalImages join those of the workloads, before
-                  includes and excludes apply.
+                description: |-
+                  Image references to put in the snapshot even if no workload refers to them. spec.includes and spec.excludes
+                  apply to them too. Immutable.
                 items:
                   maxLength: 1024
                   type: string
                 maxItems: 5000
                 type: array
               archives:
-                description: Archives asks for one loadable tar per image as well.
+                description: |-
+                  If set, each image is also written to the store as a tar file of its own, which a container runtime can
+                  load. The files share no layers, so they take extra space. Immutable.
                 properties:
                   basePath:
                     default: /exports
-                    description: BasePath is below the store's prefix. The tars go
-                      in a directory in it that has the export's name.
+                    description: |-
+                      The directory for the tar files, relative to the root of the store (the bucket's prefix, or the volume).
+                      They are written to a subdirectory named after this ClusterImageExport. It cannot be inside /docker or
+                      /imagevault, which the store itself uses.
                     maxLength: 200
                     type: string
                     x-kubernetes-validations:
@@ -102,13 +113,17 @@ spec:
                 type: object
               deletionPolicy:
                 default: Retain
-                description: DeletionPolicy Delete has the snapshot and its archives
-                  removed when this object is deleted.
+                description: |-
+                  What happens in the store when this object is deleted. Retain: nothing, so the snapshot keeps its images
+                  until it is removed with the command line. Delete: the snapshot and its tar files are removed, and so is the
+                  image data that nothing else needs.
                 enum:
                 - Retain
                 - Delete
                 type: string
               excludedNamespaces:
+                description: Namespaces whose pods and workloads are ignored, even
+                  if spec.namespaces lists them. Immutable.
                 items:
                   description: NamespaceName is the name of a namespace.
                   maxLength: 63
@@ -117,10 +132,15 @@ spec:
                 maxItems: 1000
                 type: array
               excludes:
-                description: Excludes win over includes.
+                description: |-
+                  Images that match one of these patterns are left out of the snapshot, even if they match spec.includes.
+                  Immutable.
                 items:
-                  description: Glob matches normalised image names, as in "docker.io/library/nginx*",
-                    "ghcr.io/acme/*" or "*:latest".
+                  description: |-
+                    Glob is a pattern for image names, such as "docker.io/library/nginx*", "ghcr.io/acme/*" or "*:latest". It starts
+                    with a registry host or with "*", and is matched against the full name (nginx is
+                    docker.io/library/nginx:latest), with and without the tag and digest. "*" stands for any text and "?" for one
+                    character; in a host they do not match "/".
                   maxLength: 512
                   type: string
                   x-kubernetes-validations:
@@ -134,16 +154,20 @@ spec:
                 maxItems: 100
                 type: array
               imagePullSecrets:
-                description: ImagePullSecrets are tried for every image, beside those
-                  of its workloads.
+                description: |-
+                  Pull secrets to try for every image in the snapshot, in addition to those of its workloads, their service
+                  accounts and the ImageStore.
                 items:
                   description: SecretReference names a Secret.
                   properties:
                     name:
+                      description: The name of the Secret, which must be of type kubernetes.io/dockerconfigjson
+                        or kubernetes.io/dockercfg.
                       minLength: 1
                       type: string
                     namespace:
-                      description: Namespace is imagevault's own if empty.
+                      description: The namespace of the Secret. Empty means the namespace
+                        that imagevault is installed in.
                       type: string
                   required:
                   - name
@@ -151,11 +175,14 @@ spec:
                 maxItems: 16
                 type: array
               includes:
-                description: Includes are globs over the normalised name; all images
-                  if empty.
+                description: If not empty, only images that match one of these patterns
+                  go into the snapshot. Immutable.
                 items:
-                  description: Glob matches normalised image names, as in "docker.io/library/nginx*",
-                    "ghcr.io/acme/*" or "*:latest".
+                  description: |-
+                    Glob is a pattern for image names, such as "docker.io/library/nginx*", "ghcr.io/acme/*" or "*:latest". It starts
+                    with a registry host or with "*", and is matched against the full name (nginx is
+                    docker.io/library/nginx:latest), with and without the tag and digest. "*" stands for any text and "?" for one
+                    character; in a host they do not match "/".
                   maxLength: 512
                   type: string
                   x-kubernetes-validations:
@@ -169,7 +196,8 @@ spec:
                 maxItems: 100
                 type: array
               namespaces:
-                description: Namespaces are those whose workloads count; all if empty.
+                description: The namespaces whose pods and workloads are searched
+                  for images. Empty means all namespaces. Immutable.
                 items:
                   description: NamespaceName is the name of a namespace.
                   maxLength: 63
@@ -179,13 +207,15 @@ spec:
                 type: array
               store:
                 default: default
-                description: Store names the ImageStore.
+                description: The name of the ImageStore to write the snapshot to.
+                  Immutable.
                 maxLength: 253
                 minLength: 1
                 type: string
               ttlSecondsAfterFinished:
-                description: TTLSecondsAfterFinished deletes this object, with what
-                  its deletion policy says. It stays if absent.
+                description: |-
+                  If set, this object is deleted that many seconds after status.completionTime. spec.deletionPolicy decides
+                  whether the snapshot is deleted with it. If absent, the object stays.
                 format: int32
                 minimum: 0
                 type: integer
@@ -214,16 +244,23 @@ spec:
                 status: "False"
                 type: Ready
               phase: Pending
-            description: ClusterImageExportStatus is how far the snapshot has come.
+            description: The progress and result of the snapshot.
             properties:
               active:
                 default: 0
+                description: The number of selected images that the snapshot is still
+                  waiting for.
                 format: int32
                 type: integer
               completionTime:
+                description: When the phase became Exported or Failed. Absent until
+                  then.
                 format: date-time
                 type: string
               conditions:
+                description: |-
+                  Ready is true once the snapshot is written with every selected image. Otherwise its message says what the
+                  snapshot waits for or why it failed.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -284,24 +321,35 @@ spec:
                 x-kubernetes-list-type: map
               desired:
                 default: 0
-                description: Desired is the sum of Active, Succeeded and Failed. A
-                  tag counts once for each digest that runs.
+                description: |-
+                  The number of images selected for the snapshot, which is the sum of active, succeeded and failed. A tag
+                  counts once for each digest that pods run under it.
                 format: int32
                 type: integer
               failed:
                 default: 0
+                description: |-
+                  The number of selected images that are left out of the snapshot. It equals desired if the snapshot as a
+                  whole failed.
                 format: int32
                 type: integer
               failedImages:
-                description: FailedImages are the first twenty failures.
+                description: The first 20 images that are left out of the snapshot,
+                  each with the cause.
                 items:
-                  description: FailedImage is an image that is not in the snapshot.
+                  description: FailedImage is an image that could not be put in the
+                    snapshot.
                   properties:
                     image:
+                      description: The image reference. For a tag that pods run, the
+                        digest that they run is appended.
                       type: string
                     message:
+                      description: A description of the failure, for people to read.
                       type: string
                     reason:
+                      description: The cause of the failure as one CamelCase word,
+                        such as NotFound, Unauthorized or DeadlineExceeded.
                       type: string
                   required:
                   - image
@@ -310,7 +358,10 @@ spec:
                   type: object
                 type: array
               phase:
-                description: Phase is how far an export has come.
+                description: |-
+                  How far the snapshot has come. Pending: the workloads have not been read yet. Exporting: images are being
+                  copied, or the snapshot is being written. Exported: the snapshot has every selected image. Failed: it lacks
+                  some images, or there is no snapshot; the Ready condition says which.
                 enum:
                 - Pending
                 - Exporting
@@ -318,34 +369,51 @@ spec:
                 - Failed
                 type: string
               snapshot:
-                description: Snapshot is set before anything is written for it.
+                description: |-
+                  Identifies the snapshot in the store. It is set just before the snapshot is written, so it does not mean
+                  that the snapshot is complete.
                 properties:
                   attempts:
-                    description: Attempts counts the Jobs that have failed since.
+                    description: |-
+                      Working state of the imagevault manager; do not rely on it. How many Jobs in a row have failed to write or
+                      remove the snapshot.
                     format: int32
                     type: integer
                   holder:
-                    description: Holder names the snapshot in the store.
+                    description: |-
+                      The name under which the snapshot keeps its images in the store: snapshot/CLUSTER/NAME/UID. The command
+                      "imagevault forget --holder" takes this name.
                     type: string
                   nextAttemptAt:
+                    description: |-
+                      Working state of the imagevault manager; do not rely on it. When the next Job may start, after one has
+                      failed to write or remove the snapshot.
                     format: date-time
                     type: string
                   partsWritten:
-                    description: PartsWritten counts the Jobs that have succeeded.
+                    description: |-
+                      Working state of the imagevault manager; do not rely on it. How many parts of the snapshot have been
+                      written. Each part is written by one Job.
                     format: int32
                     type: integer
                   storeID:
-                    description: StoreID is the identity of the store that has it.
+                    description: |-
+                      The status.id of the ImageStore that the snapshot is written to. If the store gets another ID, it was
+                      emptied or replaced, and the phase becomes Failed.
                     type: string
                 required:
                 - holder
                 - storeID
                 type: object
               startTime:
+                description: When imagevault began to work on this object. spec.activeDeadlineSeconds
+                  counts from this time.
                 format: date-time
                 type: string
               succeeded:
                 default: 0
+                description: The number of selected images that are in the store,
+                  and so go into the snapshot.
                 format: int32
                 type: integer
             type: object

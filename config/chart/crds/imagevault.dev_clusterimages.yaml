@@ -44,7 +44,11 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: ClusterImage is one normalised image reference in one store.
+        description: |-
+          ClusterImage is the backup of one container image in one ImageStore. imagevault creates one for each image that
+          an ImagePolicy or a ClusterImageExport selects, and runs a Job that exports the image: copies it from its
+          registry into the store. Create one yourself to back up an image that no pod uses. Deleting a ClusterImage
+          deletes no data.
         properties:
           apiVersion:
             description: |-
@@ -64,10 +68,12 @@ spec:
           metadata:
             type: object
           spec:
-            description: ClusterImageSpec names the image and its store.
+            description: The image to back up, and the store to copy it to.
             properties:
               image:
-                description: Image is the reference, as in docker.io/library/nginx:1.27.
+                description: |-
+                  The image reference, as in docker.io/library/nginx:1.27. It has a tag, a digest or both; a short name is
+                  completed as the kubelet would complete it. Immutable.
                 maxLength: 1024
                 minLength: 1
                 type: string
@@ -75,12 +81,13 @@ spec:
                 - message: image is immutable
                   rule: self == oldSelf
               keep:
-                description: Keep treats the image as in use even when nothing refers
-                  to it.
+                description: |-
+                  If true, the image counts as in use even when no pod or workload refers to it, so the store's retention
+                  never removes it.
                 type: boolean
               store:
                 default: default
-                description: Store names the ImageStore.
+                description: The name of the ImageStore to copy the image to. Immutable.
                 maxLength: 253
                 minLength: 1
                 type: string
@@ -99,27 +106,35 @@ spec:
                 status: "False"
                 type: Ready
               phase: Pending
-            description: ClusterImageStatus is the state of the image's backup.
+            description: The state of the image's backup, and what is known about
+              the pods that use the image.
             properties:
               attempts:
-                description: Attempts counts the failures since the last success.
+                description: The number of export attempts in a row that have failed.
                 format: int32
                 type: integer
               awaitedAt:
-                description: AwaitedAt is when a pod was last found held back for
-                  this image, which then goes first.
+                description: |-
+                  Working state of the imagevault manager; do not rely on it. When a pod was last seen gated or denied because
+                  this image is not exported. For the next 30 minutes, the image goes ahead of others in the export queue.
                 format: date-time
                 type: string
               chosenPlatforms:
-                description: ChosenPlatforms is what the store's platforms were at
-                  the last attempt.
+                description: |-
+                  Working state of the imagevault manager; do not rely on it. The ImageStore's spec.platforms at the last
+                  export attempt. When the store asks for more platforms than these, the image is exported again.
                 items:
-                  description: Platform is an operating system and an architecture,
-                    as in linux/amd64 or linux/arm/v7.
+                  description: |-
+                    Platform is os/architecture[/variant], as in linux/amd64 or linux/arm/v7. Without a variant it selects all
+                    variants; with one, that variant and older ones. Aliases such as x86_64 for amd64 are not recognised.
                   pattern: ^[a-z0-9]{1,20}(/[a-z0-9_.]{1,20}){1,2}$
                   type: string
                 type: array
               conditions:
+                description: |-
+                  Ready is true while the phase is Exported; otherwise its message says what the image waits for or why it
+                  failed. LastCopy is present, and true, if the image can no longer be pulled from its registry, so the store
+                  may have the only copy.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -179,22 +194,33 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               damage:
-                description: Damage is what is wrong with the stored image, until
-                  it is repaired.
+                description: What was found wrong with the stored copy. Cleared when
+                  an export has repaired it.
                 type: string
               digest:
-                description: Digest is what the reference restores to.
+                description: |-
+                  The digest of the manifest or index that was last exported, which is what restoring spec.image gives. It
+                  stays set if the image stops being Exported, for example while damage is repaired.
                 type: string
               disuse:
-                description: Disuse is counted only where it can end in a deletion.
+                description: |-
+                  How long no pod or workload has referred to the image. Set only while the image is unused and can expire:
+                  its store has spec.retention, or it failed and was never exported. Never set if spec.keep is true.
                 properties:
                   checkedAt:
+                    description: When the count of seconds was last updated. To limit
+                      writes, that can be as rare as about once a day.
                     format: date-time
                     type: string
                   expired:
-                    description: Expired says that this is past the store's retention.
+                    description: |-
+                      True if the image has been unused for at least the store's spec.retention.unusedFor, and so is due to be
+                      removed.
                     type: boolean
                   seconds:
+                    description: |-
+                      How many seconds the image had been unused at checkedAt. Time during which imagevault was down does not
+                      count.
                     format: int64
                     type: integer
                 required:
@@ -202,44 +228,59 @@ spec:
                 - seconds
                 type: object
               exportPullSecrets:
-                description: ExportPullSecrets come from the ClusterImageExports that
-                  have asked for the image, the latest first.
+                description: |-
+                  The pull secrets that ClusterImageExports have supplied for the image, their own and their workloads',
+                  newest first. Export Jobs try them after imagePullSecrets.
                 items:
                   description: SecretReference names a Secret.
                   properties:
                     name:
+                      description: The name of the Secret, which must be of type kubernetes.io/dockerconfigjson
+                        or kubernetes.io/dockercfg.
                       minLength: 1
                       type: string
                     namespace:
-                      description: Namespace is imagevault's own if empty.
+                      description: The namespace of the Secret. Empty means the namespace
+                        that imagevault is installed in.
                       type: string
                   required:
                   - name
                   type: object
                 type: array
               exportedAt:
+                description: When an export Job last stored the image, or confirmed
+                  that the store has it.
                 format: date-time
                 type: string
               exportedUID:
                 description: |-
-                  ExportedUID is the UID that this object had at its export. If it has another now, the status was
-                  restored from a backup, and is not believed until a Job has checked the store.
+                  Working state of the imagevault manager; do not rely on it. The UID that this object had when the image was
+                  exported. If the UID differs now, this status was restored from a cluster backup, and the image counts as
+                  not exported until a Job has checked the store.
                 type: string
               foreignDigests:
-                description: ForeignDigests run under this tag, although their nodes
-                  report them under another repository.
+                description: |-
+                  Digests that pods run under this tag, but that their nodes report as belonging to another repository. This
+                  happens when a node has pulled the same content under two names. A Job checks whether each needs a backup of
+                  its own.
                 items:
-                  description: ForeignDigest is a digest that a node runs under a
-                    tag, but reports under another repository.
+                  description: |-
+                    ForeignDigest is a digest that a pod runs under a tag, but that its node reports as belonging to another
+                    repository.
                   properties:
                     digest:
+                      description: The digest that the node reports in the pod's imageID.
                       type: string
                     reportedAs:
-                      description: ReportedAs is the node's name for the image.
+                      description: 'The node''s name for the image: the other repository,
+                        followed by @ and the digest.'
                       type: string
                     verdict:
-                      description: Verdict is empty until a Job has compared the digest
-                        with the stored tag.
+                      description: |-
+                        The result of comparing the digest with the stored tag; empty until a Job has done so. Covered: the digest
+                        gets no further backup, because the store has the same content under this tag or under reportedAs, or
+                        because neither the store nor the tag's repository has the digest. Distinct: it is a different image, and
+                        gets its own ClusterImage.
                       enum:
                       - Covered
                       - Distinct
@@ -250,50 +291,68 @@ spec:
                   type: object
                 type: array
               handledRequest:
-                description: HandledRequest is the last value of imagevault.dev/requested-at
-                  that was acted on.
+                description: |-
+                  Working state of the imagevault manager; do not rely on it. The last value of the annotation
+                  imagevault.dev/requested-at that was acted on. Any other value asks for a new export.
                 type: string
               imagePullSecrets:
-                description: ImagePullSecrets come from the pods that use the image.
+                description: |-
+                  The pull secrets of the pods that use the image, at most 256. Export Jobs try the matching credentials in
+                  them first.
                 items:
                   description: SecretReference names a Secret.
                   properties:
                     name:
+                      description: The name of the Secret, which must be of type kubernetes.io/dockerconfigjson
+                        or kubernetes.io/dockercfg.
                       minLength: 1
                       type: string
                     namespace:
-                      description: Namespace is imagevault's own if empty.
+                      description: The namespace of the Secret. Empty means the namespace
+                        that imagevault is installed in.
                       type: string
                   required:
                   - name
                   type: object
                 type: array
               isolated:
-                description: Isolated says that the image gets a Job of its own, because
-                  a Job that it shared died.
+                description: |-
+                  Working state of the imagevault manager; do not rely on it. True if the image is exported by a Job of its
+                  own, because a Job that it shared with other images ended without a result.
                 type: boolean
               job:
-                description: Job is the Job that is working on the image now.
+                description: |-
+                  The name of the Job, in imagevault's namespace, that is exporting the image or removing it from the store.
+                  Empty if there is none.
                 type: string
               lastUsedAt:
-                description: LastUsedAt is refreshed every few hours while the image
-                  is in use.
+                description: |-
+                  When a pod or a ClusterImageExport was last seen to need the image. To limit writes it is updated only every
+                  few hours: it is at most six hours old while a pod that an ImagePolicy selects uses the image.
                 format: date-time
                 type: string
               move:
-                description: Move is set until an export that may move the stored
-                  tag has succeeded or been given up.
+                description: |-
+                  Working state of the imagevault manager; do not rely on it. Why the next or current export may point the
+                  stored tag at another digest. Requested: the annotation imagevault.dev/requested-at asked for what the
+                  registry has now. Running: a newer pod runs another digest. Cleared when that export succeeds or is given
+                  up.
                 enum:
                 - Requested
                 - Running
                 type: string
               nextAttemptAt:
-                description: NextAttemptAt is absent if the failure is final. An image
-                  that is out of use waits past it, until it is used again.
+                description: |-
+                  When the image is due to be exported again. After a failure, the delay doubles from ten seconds up to an
+                  hour. Absent if no further attempt is scheduled, as after a success or a failure that trying again cannot
+                  fix. A Failed image is not retried while lastUsedAt is more than 12 hours old, unless spec.keep is true.
                 format: date-time
                 type: string
               phase:
-                description: Phase is how far an export has come.
+                description: |-
+                  How far the backup has come. Pending: the image waits for a Job. Exporting: a Job has been assigned to copy
+                  it. Exported: the store has all of it. Failed: the last attempt failed. Exported and Failed stay while a Job
+                  tries the image again. The Ready condition gives the details.
                 enum:
                 - Pending
                 - Exporting
@@ -301,73 +360,96 @@ spec:
                 - Failed
                 type: string
               platforms:
+                description: |-
+                  The platforms of the image that are stored, as in linux/amd64; at most 32 are listed. Empty for an artifact
+                  that names no platform.
                 items:
                   type: string
                 type: array
               public:
-                description: Public says that anyone could pull the image when it
-                  was exported.
+                description: |-
+                  True if the registry, or a mirror of it, served this digest without credentials during an export. An
+                  ImagePolicy with rescue: Public gives pods only such images.
                 type: boolean
               ranAs:
                 description: |-
-                  RanAs has up to two references under which this digest has run. It is set only on the
-                  ClusterImage of a digest that ran under a tag.
+                  Up to two image references under which pods have used this digest. Set only if spec.image is a digest that
+                  has run under a tag.
                 items:
                   type: string
                 type: array
               running:
-                description: Running is what the newest pod with a tag runs, once
-                  that has differed from what the store has.
+                description: |-
+                  The digest that the newest pod runs under this tag, which the stored tag follows. Absent until a pod runs a
+                  digest other than the stored one. A requested export also sets it, to the digest stored until then, so that
+                  existing pods do not move the tag back.
                 properties:
                   digest:
+                    description: |-
+                      The digest that the node reports in the imageID of the newest pod with this tag. After a requested export,
+                      the digest that was stored before the request.
                     type: string
                   reportedAs:
                     description: |-
-                      ReportedAs is set if the node knows the image by another tag or repository. The digest may then
-                      belong to that name, so it moves the tag only if the registry confirms it.
+                      The node's name for the image, if that is not this tag. The digest may then belong to that other name, so a
+                      Job checks it against the store and the registry before the stored tag follows it.
                     type: string
                   since:
-                    description: Since is when that pod was created.
+                    description: |-
+                      When the pod that runs this digest was created, or when the requested export began. Older pods do not move
+                      the stored tag.
                     format: date-time
                     type: string
                   tried:
-                    description: Tried says that a Job has been given this digest.
+                    description: |-
+                      Working state of the imagevault manager; do not rely on it. True once the digest has been passed to an
+                      export Job or needs none, so that it starts only one export.
                     type: boolean
                 required:
                 - digest
                 - since
                 type: object
               size:
-                description: Size is the bytes of all its manifests and blobs, shared
-                  ones included.
+                description: |-
+                  The size in bytes of the stored manifests and blobs of the image and of its signatures and other
+                  attachments. Blobs that it shares with other images are counted in full.
                 format: int64
                 type: integer
               sourceMisses:
-                description: SourceMisses counts the checks in a row that got no answer
-                  from an image's registry.
+                description: |-
+                  Counts the periodic source checks in a row in which the image's registry gave no usable answer. The third
+                  sets the LastCopy condition and clears the count.
                 properties:
                   count:
+                    description: The number of source checks in a row in which the
+                      image's registry gave no usable answer.
                     format: int32
                     type: integer
                   job:
-                    description: Job made the last of them.
+                    description: |-
+                      Working state of the imagevault manager; do not rely on it. The name of the Job that made the last
+                      unanswered check, so that no Job is counted twice.
                     type: string
                 required:
                 - count
                 - job
                 type: object
               storeID:
-                description: StoreID is the identity of the store that the last attempt
-                  was made on.
+                description: |-
+                  Working state of the imagevault manager; do not rely on it. The status.id that the ImageStore had at the
+                  last finished export attempt. If the store has another ID now, it was emptied or replaced, and the image is
+                  exported again.
                 type: string
               triedWith:
                 description: |-
-                  TriedWith is a fingerprint of the Secrets and settings of the last attempt. When they change,
-                  a failed image is tried again at once.
+                  Working state of the imagevault manager; do not rely on it. A hash of the settings, and of the versions of
+                  the pull secrets, that the last export attempt used. When they change, a failed image is tried again without
+                  waiting for nextAttemptAt.
                 type: string
               verifiedAt:
-                description: VerifiedAt is when every byte of the stored image was
-                  last read back and matched its digest.
+                description: |-
+                  When the store's periodic verification last read back every byte of the image and found that it matched its
+                  digest. Absent if it has not done so for this copy yet.
                 format: date-time
                 type: string
             type: object

@@ -35,8 +35,10 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: ImagePolicy says which pods' images go to which store, and how
-          strictly.
+        description: |-
+          ImagePolicy selects pods whose container images are backed up to an ImageStore, and says whether those pods may
+          run before the backup exists. It covers running pods as well as new ones. Where policies overlap, all of them
+          apply.
         properties:
           apiVersion:
             description: |-
@@ -57,21 +59,28 @@ spec:
             type: object
           spec:
             default: {}
-            description: ImagePolicySpec selects images by namespace, pod and name.
+            description: |-
+              Which pods and images the policy covers, and what happens to a pod whose images are not backed up yet. An
+              empty spec backs up the images of all pods to the ImageStore named default, and blocks no pod.
             properties:
               exceptions:
+                description: |-
+                  Images that this policy lets pods run before they are backed up. Unlike excluded images, they are still
+                  backed up. Other policies are not affected.
                 items:
-                  description: Exception lets images run that are not exported. They
-                    are still recorded.
+                  description: Exception lets pods run images that are not backed
+                    up yet. The images are still backed up.
                   properties:
                     expires:
-                      description: Expires ends the exception; it never ends if absent.
+                      description: When the exception stops applying, as in 2027-01-01T00:00:00Z.
+                        If absent, it never does.
                       format: date-time
                       pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                       type: string
                     image:
-                      description: Glob matches normalised image names, as in "docker.io/library/nginx*",
-                        "ghcr.io/acme/*" or "*:latest".
+                      description: |-
+                        A pattern for the images that may run without a backup, such as "docker.io/library/busybox*". It has the
+                        same syntax as the patterns in spec.includes.
                       maxLength: 512
                       type: string
                       x-kubernetes-validations:
@@ -83,12 +92,14 @@ spec:
                         rule: self.startsWith('*') || (self.matches('^(localhost|[^/]*[.:*?A-Z][^/]*)/')
                           && !self.startsWith('index.docker.io/'))
                     namespace:
-                      description: Namespace limits the exception; it holds in all
-                        if empty.
+                      description: The only namespace in which the exception applies.
+                        Empty means all namespaces.
                       maxLength: 63
                       pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
                       type: string
                     reason:
+                      description: Why the exception exists, as a note for people.
+                        It has no effect on what is admitted.
                       maxLength: 1024
                       minLength: 1
                       type: string
@@ -99,10 +110,15 @@ spec:
                 maxItems: 100
                 type: array
               excludes:
-                description: Excludes leaves images out, whatever Includes says.
+                description: |-
+                  The policy neither backs up nor blocks images that match one of these patterns, even if they match
+                  spec.includes.
                 items:
-                  description: Glob matches normalised image names, as in "docker.io/library/nginx*",
-                    "ghcr.io/acme/*" or "*:latest".
+                  description: |-
+                    Glob is a pattern for image names, such as "docker.io/library/nginx*", "ghcr.io/acme/*" or "*:latest". It starts
+                    with a registry host or with "*", and is matched against the full name (nginx is
+                    docker.io/library/nginx:latest), with and without the tag and digest. "*" stands for any text and "?" for one
+                    character; in a host they do not match "/".
                   maxLength: 512
                   type: string
                   x-kubernetes-validations:
@@ -116,10 +132,14 @@ spec:
                 maxItems: 100
                 type: array
               includes:
-                description: Includes selects images; all if empty.
+                description: If not empty, the policy covers only images that match
+                  one of these patterns.
                 items:
-                  description: Glob matches normalised image names, as in "docker.io/library/nginx*",
-                    "ghcr.io/acme/*" or "*:latest".
+                  description: |-
+                    Glob is a pattern for image names, such as "docker.io/library/nginx*", "ghcr.io/acme/*" or "*:latest". It starts
+                    with a registry host or with "*", and is matched against the full name (nginx is
+                    docker.io/library/nginx:latest), with and without the tag and digest. "*" stands for any text and "?" for one
+                    character; in a host they do not match "/".
                   maxLength: 512
                   type: string
                   x-kubernetes-validations:
@@ -134,8 +154,14 @@ spec:
                 type: array
               mode:
                 default: Capture
-                description: Mode is what happens to a pod with an image that is not
-                  exported. Every mode records the image.
+                description: |-
+                  What happens to a new pod with an image that is not backed up yet. Every mode starts the backup. Capture:
+                  the pod is admitted. Warn: it is admitted with a warning. Wait: it is admitted with the scheduling gate
+                  imagevault.dev/exported, which is lifted once its images are backed up; a pod that cannot take a gate, such
+                  as one with nodeName set, is denied. Enforce: it is denied.
+
+                  Wait and Enforce never block an image that already runs in the pod's namespace, or a pod in a namespace that
+                  the installation exempts, such as kube-system. They refuse other selected pods while imagevault is down.
                 enum:
                 - Capture
                 - Warn
@@ -143,8 +169,8 @@ spec:
                 - Enforce
                 type: string
               namespaceSelector:
-                description: NamespaceSelector selects namespaces by label; all if
-                  empty.
+                description: The policy covers only pods in namespaces whose labels
+                  match this selector. Empty means all namespaces.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.
@@ -194,11 +220,15 @@ spec:
                   rule: '!has(self.matchExpressions) || self.matchExpressions.all(e,
                     e.operator in [''In'', ''NotIn'', ''Exists'', ''DoesNotExist''])'
               pinDigests:
-                description: PinDigests adds the exported digest to each image of
-                  a pod, so that what runs is what was saved.
+                description: |-
+                  If true, the stored digest is appended to each backed-up image of a new pod, as in nginx:1.27@sha256:..., so
+                  that the pod runs exactly what is in the store. New pods then stop following the tag in the registry. Images
+                  that already have a digest, and workload templates, are not changed.
                 type: boolean
               podSelector:
-                description: PodSelector selects pods by label; all if empty.
+                description: |-
+                  The policy covers only pods whose labels match this selector. Empty means all pods. Whoever creates a pod
+                  chooses its labels, and so can avoid this selector.
                 properties:
                   matchExpressions:
                     description: matchExpressions is a list of label selector requirements.
@@ -249,8 +279,11 @@ spec:
                     e.operator in [''In'', ''NotIn'', ''Exists'', ''DoesNotExist''])'
               rescue:
                 default: Never
-                description: Rescue says which stored images a pod may be given when
-                  it cannot pull its own.
+                description: |-
+                  Whether a container that cannot pull its image is switched to the copy in the store. Never: no pod is
+                  changed. Public: only for images that could be pulled without credentials. All: for every image that the
+                  policy covers, even one that was backed up with another namespace's pull secret. It needs the chart's
+                  registry, imagevault serve, which serves only the ImageStore named default; see the RescueReady condition.
                 enum:
                 - Never
                 - Public
@@ -258,14 +291,17 @@ spec:
                 type: string
               store:
                 default: default
-                description: Store names the ImageStore.
+                description: The name of the ImageStore that the selected images are
+                  copied to.
                 maxLength: 253
                 minLength: 1
                 type: string
               whenStoreUnavailable:
                 default: Deny
-                description: Outage is what Wait and Enforce do while the store is
-                  not ready or is being refilled.
+                description: |-
+                  What the modes Wait and Enforce do with a pod whose images are not backed up while the ImageStore is
+                  missing, not Ready, or Refilling after it was emptied or replaced. Deny: the pod is gated or denied as
+                  usual. Admit: it is admitted with a warning.
                 enum:
                 - Deny
                 - Admit
@@ -279,9 +315,12 @@ spec:
                 reason: Pending
                 status: Unknown
                 type: Ready
-            description: ImagePolicyStatus says whether the policy is in force.
+            description: Whether the policy is in force.
             properties:
               conditions:
+                description: |-
+                  Ready is true while the policy is valid and in force; otherwise its message says what to fix. RescueReady,
+                  on a policy whose spec.rescue is Public or All, says whether a test pod could pull from the store.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

@@ -39,7 +39,10 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: ImageStore says where images go.
+        description: |-
+          ImageStore is a place where imagevault keeps copies of container images: a prefix in an S3 bucket, or a
+          persistent volume. It also configures the Jobs that export images (copy them from their registries into the
+          store), verify them and remove them. ImagePolicies and ClusterImageExports say which images go there.
         properties:
           apiVersion:
             description: |-
@@ -59,32 +62,39 @@ spec:
           metadata:
             type: object
           spec:
-            description: ImageStoreSpec locates a store and sets up the Jobs that
-              write to it.
+            description: Where the store is, how its Jobs run, and how long images
+              are kept. Set exactly one of s3 and volume.
             properties:
               cloudIdentity:
-                description: CloudIdentity lets Jobs sign in to ECR and Artifact Registry
-                  as their service account or node.
+                description: |-
+                  If true, Jobs also try the cloud identity of their service account, or else of their node, to pull from
+                  Amazon ECR, Google Artifact Registry and gcr.io.
                 type: boolean
               deletionPolicy:
                 default: Retain
-                description: DeletionPolicy Delete has this cluster's images removed
-                  from the store when this object is deleted.
+                description: |-
+                  What happens in the store when this object is deleted. Retain: nothing. Delete: this cluster's images are
+                  removed and their ClusterImages are deleted; data that a snapshot, another cluster or the command line also
+                  keeps there stays. Uninstalling imagevault deletes no data under either policy.
                 enum:
                 - Retain
                 - Delete
                 type: string
               imagePullSecrets:
-                description: ImagePullSecrets are tried for every image, after those
-                  of its pods.
+                description: |-
+                  Pull secrets to try for every image, after those of the pods that use it. They are also the only credentials
+                  that are sent to mirrors.
                 items:
                   description: SecretReference names a Secret.
                   properties:
                     name:
+                      description: The name of the Secret, which must be of type kubernetes.io/dockerconfigjson
+                        or kubernetes.io/dockercfg.
                       minLength: 1
                       type: string
                     namespace:
-                      description: Namespace is imagevault's own if empty.
+                      description: The namespace of the Secret. Empty means the namespace
+                        that imagevault is installed in.
                       type: string
                   required:
                   - name
@@ -92,16 +102,19 @@ spec:
                 maxItems: 16
                 type: array
               job:
-                description: JobOverrides adapts the store's Jobs to a cluster.
+                description: Customises the Jobs that imagevault runs for this store
+                  in its own namespace.
                 properties:
                   activeDeadlineSeconds:
-                    description: ActiveDeadlineSeconds bounds one Job; an hour if
-                      absent.
+                    description: How many seconds one Job may take before it is stopped.
+                      If absent, 3600.
                     format: int64
                     minimum: 1
                     type: integer
                   affinity:
-                    description: Affinity is a group of affinity scheduling rules.
+                    description: |-
+                      The affinity of each Job's pod. If the store is on a claim that is not ReadWriteMany, imagevault adds a pod
+                      affinity that keeps the pods that mount it on one node.
                     properties:
                       nodeAffinity:
                         description: Describes node affinity scheduling rules for
@@ -1022,11 +1035,14 @@ spec:
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Annotations go on the Job and its pod.
+                    description: |-
+                      Annotations to add to each Job and its pod. Linkerd's sidecar is turned off unless linkerd.io/inject is set
+                      here.
                     type: object
                   env:
-                    description: Env adds variables, such as HTTPS_PROXY. Take credentials
-                      from a Secret, with valueFrom.
+                    description: |-
+                      Environment variables for each Job's container, such as HTTPS_PROXY and NO_PROXY. Take credentials from a
+                      Secret in imagevault's namespace, with valueFrom.
                     items:
                       description: EnvVar represents an environment variable present
                         in a Container.
@@ -1188,16 +1204,23 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
-                    description: Labels go on the Job and its pod.
+                    description: |-
+                      Labels to add to each Job and its pod. They cannot replace the labels by which imagevault finds its Jobs.
+                      Istio's sidecar is turned off unless sidecar.istio.io/inject is set here.
                     type: object
                   nodeSelector:
                     additionalProperties:
                       type: string
+                    description: 'The node selector of each Job''s pod, in addition
+                      to kubernetes.io/os: linux.'
                     type: object
                   priorityClassName:
+                    description: The name of the PriorityClass of each Job's pod.
                     type: string
                   resources:
-                    description: Resources replace the default requests and limits.
+                    description: |-
+                      The resources of each Job's container. They replace the whole default, which requests 100m CPU and 128Mi of
+                      memory, with limits of 2 CPUs and 512Mi.
                     properties:
                       claims:
                         description: |-
@@ -1256,8 +1279,9 @@ spec:
                         type: object
                     type: object
                   securityContext:
-                    description: SecurityContext replaces the pod's default, for clusters
-                      that assign user IDs themselves.
+                    description: |-
+                      The security context of each Job's pod. It replaces the default, which sets the user, group and fsGroup to
+                      65532. Use {} on a cluster that assigns user IDs itself, such as OpenShift.
                     properties:
                       appArmorProfile:
                         description: |-
@@ -1486,10 +1510,12 @@ spec:
                         type: object
                     type: object
                   serviceAccountName:
-                    description: ServiceAccountName replaces imagevault-job. No API
-                      token is mounted either way.
+                    description: |-
+                      The service account, in imagevault's namespace, that Jobs run as. Empty means imagevault-job. No Kubernetes
+                      API token is mounted in either case.
                     type: string
                   tolerations:
+                    description: The tolerations of each Job's pod.
                     items:
                       description: |-
                         The pod this Toleration is attached to tolerates any taint that matches
@@ -1531,37 +1557,44 @@ spec:
                 type: object
               maxConcurrentJobs:
                 default: 5
-                description: MaxConcurrentJobs bounds the Jobs that exist for this
-                  store at one time.
+                description: |-
+                  The maximum number of Jobs that exist for this store at one time, counting exports, checks and clean-up
+                  alike.
                 format: int32
                 maximum: 100
                 minimum: 1
                 type: integer
               platforms:
                 description: |-
-                  Platforms are those to keep of an image that has several; all if empty. An image with none
-                  of them is kept whole.
+                  The platforms to copy from a multi-platform image. Empty means all. An image that has none of them is copied
+                  whole. Adding a platform exports every image again; removing one frees no space. A registry may refuse to
+                  take back an image that lacks some of its platforms.
                 items:
-                  description: Platform is an operating system and an architecture,
-                    as in linux/amd64 or linux/arm/v7.
+                  description: |-
+                    Platform is os/architecture[/variant], as in linux/amd64 or linux/arm/v7. Without a variant it selects all
+                    variants; with one, that variant and older ones. Aliases such as x86_64 for amd64 are not recognised.
                   pattern: ^[a-z0-9]{1,20}(/[a-z0-9_.]{1,20}){1,2}$
                   type: string
                 maxItems: 32
                 type: array
               registries:
+                description: |-
+                  Settings for individual registries that images are copied from: mirrors, and plain HTTP. A registry that
+                  needs neither does not have to be listed.
                 items:
                   description: Registry says how Jobs reach one registry.
                   properties:
                     host:
-                      description: 'Host is as in normalised image names: docker.io,
-                        or registry.internal:5000.'
+                      description: |-
+                        The registry's host, with its port if it has one, as written in full image names: docker.io, or
+                        registry.internal:5000.
                       maxLength: 300
                       pattern: ^([A-Za-z0-9._-]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?$
                       type: string
                     mirrors:
                       description: |-
-                        Mirrors are tried in turn before the host, each as http(s)://host[:port][/prefix]. Their logins
-                        come from the store's ImagePullSecrets.
+                        Registries to try, in order, before this host, each written as http(s)://host[:port][/prefix]. Their
+                        credentials come only from the store's spec.imagePullSecrets. Images are stored under their original names.
                       items:
                         maxLength: 500
                         pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9a-fA-F:]+\])(:[0-9]+)?(/[a-z0-9][a-z0-9._-]*)*/?$
@@ -1569,7 +1602,8 @@ spec:
                       maxItems: 4
                       type: array
                     plainHTTP:
-                      description: PlainHTTP allows the host to do without TLS.
+                      description: If true, Jobs may connect to this host over HTTP,
+                        without TLS.
                       type: boolean
                   required:
                   - host
@@ -1580,12 +1614,17 @@ spec:
                 - host
                 x-kubernetes-list-type: map
               retention:
-                description: Retention releases images that are no longer used. If
-                  absent, they are kept for ever.
+                description: |-
+                  If set, images that are no longer used are removed from the store, and their ClusterImages are deleted. Data
+                  that a snapshot, another cluster or the command line also keeps there stays. If absent, images are kept for
+                  ever.
                 properties:
                   unusedFor:
-                    description: UnusedFor is how long nothing must have referred
-                      to an image, as in 2160h.
+                    description: |-
+                      How long an image must be unused before it is removed, in hours, minutes or seconds, as in 2160h for 90
+                      days. An image is in use while any pod or the template of a built-in workload refers to it, or while its
+                      ClusterImage has spec.keep. Templates in custom resources are not read. Time during which imagevault is down
+                      does not count.
                     maxLength: 20
                     type: string
                     x-kubernetes-validations:
@@ -1597,29 +1636,35 @@ spec:
                 - unusedFor
                 type: object
               s3:
-                description: S3Store is a prefix in an S3 bucket.
+                description: |-
+                  Keeps the images in a bucket of Amazon S3 or a compatible service. Set exactly one of s3 and volume, and in
+                  s3 exactly one of secretName and identity.
                 properties:
                   addressing:
                     description: |-
-                      Addressing puts the bucket in the URL's path or in its host. If absent, it is Host for
-                      Amazon, Google and Alibaba, and Path elsewhere.
+                      Where the bucket's name goes in request URLs. Path: HOST/BUCKET. Host: BUCKET.HOST. If absent, it is Host
+                      for Amazon, Google and Alibaba, and Path for other services.
                     enum:
                     - Path
                     - Host
                     type: string
                   bucket:
+                    description: The name of the bucket, which must already exist.
                     maxLength: 63
                     minLength: 3
                     type: string
                   encryption:
-                    description: Encryption asks the service to encrypt each new object.
-                      If absent, the bucket's default holds.
+                    description: |-
+                      The server-side encryption to request for new objects: AES256 (SSE-S3) or aws:kms (SSE-KMS). If absent, the
+                      bucket's default applies.
                     enum:
                     - AES256
                     - aws:kms
                     type: string
                   endpoint:
-                    description: Endpoint is the service's URL; AWS if empty.
+                    description: |-
+                      The URL of an S3-compatible service, as http(s)://host[:port], with no path or credentials. Empty means
+                      Amazon S3.
                     maxLength: 300
                     type: string
                     x-kubernetes-validations:
@@ -1628,33 +1673,42 @@ spec:
                       rule: self.matches('^(https?://[^/@?#]+/?)?$')
                   identity:
                     description: |-
-                      Identity gives Jobs temporary keys from one source, and from no other if that one fails:
-                      WebIdentity (IAM roles for service accounts), PodIdentity (EKS Pod Identity) or
-                      InstanceRole (the node's role).
+                      Where Jobs get temporary AWS credentials. WebIdentity: IAM roles for service accounts. PodIdentity: EKS Pod
+                      Identity. InstanceRole: the node's IAM role. If the chosen source fails, no other is tried. Set exactly one
+                      of secretName and identity.
                     enum:
                     - WebIdentity
                     - PodIdentity
                     - InstanceRole
                     type: string
                   kmsKeyID:
-                    description: KMSKeyID is the key for aws:kms; the service's own
-                      if absent.
+                    description: |-
+                      The KMS key that encrypts new objects. It needs encryption: aws:kms. If absent, the service's default key is
+                      used.
                     maxLength: 2048
                     type: string
                   prefix:
+                    description: |-
+                      The path in the bucket under which everything is stored, as in prod or backups/images. Empty means the root
+                      of the bucket.
                     maxLength: 200
                     type: string
                   region:
+                    description: |-
+                      The bucket's region, as in eu-west-1. If empty, it is looked up, which needs the permission
+                      s3:GetBucketLocation.
                     type: string
                   secretName:
                     description: |-
-                      SecretName is a Secret in imagevault's namespace with the keys AWS_ACCESS_KEY_ID,
-                      AWS_SECRET_ACCESS_KEY and, if needed, AWS_SESSION_TOKEN.
+                      The name of a Secret in imagevault's namespace that has the keys AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY
+                      and, if needed, AWS_SESSION_TOKEN. Set exactly one of secretName and identity.
                     minLength: 1
                     type: string
                   storageClass:
-                    description: StorageClass is for new objects of 128 KiB or more,
-                      as colder classes bill smaller objects for that size.
+                    description: |-
+                      The storage class of new objects of 128 KiB or more, as in STANDARD_IA. Smaller objects stay in the default
+                      class, because colder classes would bill them as 128 KiB. GLACIER, DEEP_ARCHIVE and ARCHIVE are refused,
+                      because their objects cannot be read immediately.
                     maxLength: 64
                     pattern: ^[A-Z0-9_]*$
                     type: string
@@ -1673,13 +1727,15 @@ spec:
                     == ''aws:kms'''
               sourceCheck:
                 default: {}
-                description: SourceCheckSpec schedules asking registries whether they
-                  still have the images that are in use.
+                description: |-
+                  Configures the periodic check that the registries still have the exported images that are in use. The
+                  ClusterImage of an image that can no longer be pulled gets the LastCopy condition.
                 properties:
                   interval:
                     default: 24h
-                    description: Interval is how often each image is asked for. With
-                      0s, none is.
+                    description: |-
+                      How often to check that each exported image in use is still in its registry, from 1m to 87600h. The checks
+                      are spread over the interval. 0s turns them off.
                     maxLength: 18
                     type: string
                     x-kubernetes-validations:
@@ -1690,18 +1746,22 @@ spec:
                         <= duration('87600h'))
                 type: object
               suspend:
-                description: Suspend starts no new Job. Running ones finish, and images
-                  are still recorded.
+                description: |-
+                  If true, no new Job is started for this store. Running Jobs finish, and new images still get ClusterImages,
+                  which wait.
                 type: boolean
               verify:
                 default: {}
-                description: VerifySpec schedules rounds that check the presence of
-                  every exported image, and hash some.
+                description: |-
+                  Configures the periodic verification of the store. Each round checks that all parts of every exported image
+                  are present, and reads some images back to compare them with their digests. Damaged images are exported
+                  again.
                 properties:
                   interval:
                     default: 168h
-                    description: Interval is the time from the end of one round to
-                      the next. With 0s, rounds run only on request.
+                    description: |-
+                      The time from the end of one round of verification to the start of the next, from 1m to 87600h. With 0s, a
+                      round runs only when the store's annotation imagevault.dev/verify-requested-at gets a new value.
                     maxLength: 18
                     type: string
                     x-kubernetes-validations:
@@ -1715,8 +1775,10 @@ spec:
                     - type: integer
                     - type: string
                     default: 50Gi
-                    description: MaxBytes bounds what a round hashes, though it takes
-                      one image of any size. With 0 it hashes none.
+                    description: |-
+                      How many bytes of images one round reads back and compares with their digests, starting with the images that
+                      were verified longest ago. The first image of a round is read even if it is larger. With 0, a round checks
+                      only that the parts of each image are present.
                     pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
@@ -1724,11 +1786,13 @@ spec:
                       rule: 'type(self) == int ? self >= 0 : self.matches(''^[0-9]{1,19}([KMGTPE]i|[kMGTPE])?$'')'
                 type: object
               volume:
-                description: VolumeStore is a directory on a persistent volume.
+                description: Keeps the images on a persistent volume. Set exactly
+                  one of s3 and volume.
                 properties:
                   claimName:
-                    description: ClaimName is a PersistentVolumeClaim in imagevault's
-                      namespace.
+                    description: |-
+                      The name of a PersistentVolumeClaim in imagevault's namespace. The Jobs' user, 65532 by default, must be
+                      able to write to it. Unless it is ReadWriteMany, Jobs that run at the same time are placed on one node.
                     minLength: 1
                     type: string
                 required:
@@ -1746,9 +1810,15 @@ spec:
                 reason: Pending
                 status: Unknown
                 type: Ready
-            description: ImageStoreStatus is what Jobs have found out about the store.
+            description: Whether the store works, and what its periodic checks have
+              found.
             properties:
               conditions:
+                description: |-
+                  Ready is true once a Job has written to the store and read it back. JobsHealthy is false while Jobs cannot
+                  start, are evicted or run out of memory. Refilling is true while images are exported again to a store that
+                  was emptied or replaced. Verified gives the result of the last verification, and Pruned that of the last
+                  removal of unused images. Deleting shows the progress of a deletion under deletionPolicy: Delete.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1808,27 +1878,35 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               id:
-                description: ID is the identity written in the store. When it changes,
-                  every image is exported again.
+                description: |-
+                  The unique ID that is written in the bucket or volume when it is first used. A new ID means that the store
+                  was emptied or replaced, and every image is exported again.
                 type: string
               nextProbeAt:
-                description: NextProbeAt is when a store that failed is tried again.
+                description: Working state of the imagevault manager; do not rely
+                  on it. When a Job next tests a store that has failed.
                 format: date-time
                 type: string
               nextPruneAt:
-                description: NextPruneAt is when a release or a prune that failed
-                  is tried again.
+                description: |-
+                  Working state of the imagevault manager; do not rely on it. When to try again after a Job has failed to
+                  remove images or to delete unused data.
                 format: date-time
                 type: string
               pausedRegistries:
-                description: PausedRegistries get no new Job until their time.
+                description: |-
+                  Registries from which no image is exported for now, because they limit the rate of requests or because the
+                  rest of their pull quota is left for the nodes. Other registries are not affected.
                 items:
-                  description: PausedRegistry is a registry that asked for a rest,
-                    or whose quota is left to the nodes.
+                  description: PausedRegistry is a registry from which no image is
+                    exported for now, because of its rate limit or pull quota.
                   properties:
                     host:
+                      description: The registry's host, as written in full image names,
+                        such as docker.io.
                       type: string
                     until:
+                      description: When exports from this registry resume.
                       format: date-time
                       type: string
                   required:
@@ -1837,57 +1915,85 @@ spec:
                   type: object
                 type: array
               probedSettings:
-                description: ProbedSettings is a fingerprint of the settings that
-                  the Ready condition speaks of.
+                description: |-
+                  Working state of the imagevault manager; do not rely on it. A hash of the settings that the Ready condition
+                  applies to. When they change, a Job tests again that it can write and read the store.
                 type: string
               pruneOwed:
-                description: PruneOwed says that holds may have been released since
-                  the last prune.
+                description: |-
+                  Working state of the imagevault manager; do not rely on it. True if images or snapshots may have been
+                  removed, and no Job has yet deleted the data that they leave unused.
                 type: boolean
               sourceCheck:
-                description: SourceCheckStatus is how far the check has got on its
-                  way round the images.
+                description: |-
+                  Working state of the imagevault manager; do not rely on it. The progress of the periodic check that
+                  spec.sourceCheck configures. Its results are the LastCopy conditions of ClusterImages.
                 properties:
                   current:
-                    description: Current is the page that a Job has.
+                    description: |-
+                      Working state of the imagevault manager; do not rely on it. The batch of images whose registry a Job is
+                      checking now.
                     properties:
                       end:
-                        description: End is the last of its images.
+                        description: |-
+                          Working state of the imagevault manager; do not rely on it. The sort key of the last image in this batch.
+                          The next batch starts after it.
                         type: string
                       images:
-                        description: Images out of Total is the share of the interval
-                          that passes before the next page.
+                        description: |-
+                          Working state of the imagevault manager; do not rely on it. The number of images in this batch. The next
+                          batch starts images/total of spec.sourceCheck.interval after this one.
                         format: int32
                         type: integer
                       job:
+                        description: Working state of the imagevault manager; do not
+                          rely on it. The name of the Job that checks this batch.
                         type: string
                       startedAt:
+                        description: |-
+                          Working state of the imagevault manager; do not rely on it. When the check of this batch began. The wait for
+                          the next batch counts from this time.
                         format: date-time
                         type: string
                       total:
+                        description: |-
+                          Working state of the imagevault manager; do not rely on it. The number of images to check, in all batches
+                          together, when this batch began.
                         format: int32
                         type: integer
                     required:
                     - startedAt
                     type: object
                   last:
-                    description: Last is the last page that was checked. At first
-                      it is an empty one, from when the store became ready.
+                    description: |-
+                      Working state of the imagevault manager; do not rely on it. The last batch of images whose registry was
+                      checked. Before the first batch, or if there was no image to check, it has only startedAt.
                     properties:
                       end:
-                        description: End is the last of its images.
+                        description: |-
+                          Working state of the imagevault manager; do not rely on it. The sort key of the last image in this batch.
+                          The next batch starts after it.
                         type: string
                       images:
-                        description: Images out of Total is the share of the interval
-                          that passes before the next page.
+                        description: |-
+                          Working state of the imagevault manager; do not rely on it. The number of images in this batch. The next
+                          batch starts images/total of spec.sourceCheck.interval after this one.
                         format: int32
                         type: integer
                       job:
+                        description: Working state of the imagevault manager; do not
+                          rely on it. The name of the Job that checks this batch.
                         type: string
                       startedAt:
+                        description: |-
+                          Working state of the imagevault manager; do not rely on it. When the check of this batch began. The wait for
+                          the next batch counts from this time.
                         format: date-time
                         type: string
                       total:
+                        description: |-
+                          Working state of the imagevault manager; do not rely on it. The number of images to check, in all batches
+                          together, when this batch began.
                         format: int32
                         type: integer
                     required:
@@ -1895,30 +2001,40 @@ spec:
                     type: object
                 type: object
               verify:
-                description: VerifyStatus is the state of a store's verification.
+                description: The progress and last result of the periodic verification
+                  that spec.verify configures.
                 properties:
                   current:
-                    description: Current is the round that is under way.
+                    description: The round of verification that is in progress, with
+                      its counts so far. Absent between rounds.
                     properties:
                       damaged:
+                        description: The number of images that this round found to
+                          have missing or corrupt parts. They are exported again.
                         format: int32
                         type: integer
                       done:
-                        description: Done is the place in this part's order up to
-                          which images are dealt with.
+                        description: |-
+                          Working state of the imagevault manager; do not rely on it. The sort key of the last image that the current
+                          stage of the round has finished with.
                         type: string
                       findings:
-                        description: Findings are the first 20 damaged or unchecked
-                          images.
+                        description: The first 20 images that this round found damaged
+                          or could not check, each with the cause.
                         items:
-                          description: Finding is what is wrong with an image.
+                          description: Finding is an image that a round of verification
+                            found damaged or could not check.
                           properties:
                             message:
+                              description: A description of the problem, for people
+                                to read.
                               type: string
                             name:
-                              description: Name is that of the ClusterImage.
+                              description: The name of the image's ClusterImage.
                               type: string
                             reason:
+                              description: The problem as one CamelCase word, such
+                                as StoreDamaged or NotReached.
                               type: string
                           required:
                           - message
@@ -1927,34 +2043,49 @@ spec:
                           type: object
                         type: array
                       finishedAt:
+                        description: When this round of verification ended. Absent
+                          while it is in progress.
                         format: date-time
                         type: string
                       hashed:
+                        description: The number of images that this round read back
+                          in full and found to match their digests.
                         format: int32
                         type: integer
                       hashedBytes:
+                        description: The number of bytes that this round read back
+                          to compare with their digests.
                         format: int64
                         type: integer
                       hashing:
-                        description: Hashing is true in the first part of the round.
-                          The second checks presence.
+                        description: |-
+                          Working state of the imagevault manager; do not rely on it. True in the first stage of the round, which
+                          reads images back and hashes them. False in the second, which checks that the parts of every image are
+                          present.
                         type: boolean
                       job:
-                        description: Job has the images after Done, up to JobEnd.
+                        description: |-
+                          Working state of the imagevault manager; do not rely on it. The name of the Job that is checking the images
+                          after done, up to and including jobEnd.
                         type: string
                       jobEnd:
+                        description: |-
+                          Working state of the imagevault manager; do not rely on it. The sort key of the last image that the current
+                          Job checks.
                         type: string
                       present:
-                        description: Present counts the images that had all of their
-                          parts, and Hashed those whose every byte matched.
+                        description: The number of images that this round found to
+                          have all their parts in the store.
                         format: int32
                         type: integer
                       startedAt:
+                        description: When this round of verification began.
                         format: date-time
                         type: string
                       unchecked:
-                        description: Unchecked counts the images that could not be
-                          read. They are not taken for damaged.
+                        description: |-
+                          The number of images that this round could not check, because they could not be read or their Job ended
+                          early. They do not count as damaged.
                         format: int32
                         type: integer
                     required:
@@ -1966,32 +2097,42 @@ spec:
                     - unchecked
                     type: object
                   handledRequest:
-                    description: HandledRequest is the last value of imagevault.dev/verify-requested-at
-                      that was acted on.
+                    description: |-
+                      Working state of the imagevault manager; do not rely on it. The last value of the annotation
+                      imagevault.dev/verify-requested-at that was acted on. Any other value asks for a new round.
                     type: string
                   idleSince:
-                    description: IdleSince is when the last round ended, or the store
-                      first became ready.
+                    description: |-
+                      Working state of the imagevault manager; do not rely on it. When the last round of verification ended or,
+                      before the first, when the store became ready. spec.verify.interval counts from this time.
                     format: date-time
                     type: string
                   last:
-                    description: Last is the last round that was finished.
+                    description: The result of the last finished round of verification.
+                      The Verified condition sums it up.
                     properties:
                       damaged:
+                        description: The number of images that this round found to
+                          have missing or corrupt parts. They are exported again.
                         format: int32
                         type: integer
                       findings:
-                        description: Findings are the first 20 damaged or unchecked
-                          images.
+                        description: The first 20 images that this round found damaged
+                          or could not check, each with the cause.
                         items:
-                          description: Finding is what is wrong with an image.
+                          description: Finding is an image that a round of verification
+                            found damaged or could not check.
                           properties:
                             message:
+                              description: A description of the problem, for people
+                                to read.
                               type: string
                             name:
-                              description: Name is that of the ClusterImage.
+                              description: The name of the image's ClusterImage.
                               type: string
                             reason:
+                              description: The problem as one CamelCase word, such
+                                as StoreDamaged or NotReached.
                               type: string
                           required:
                           - message
@@ -2000,25 +2141,33 @@ spec:
                           type: object
                         type: array
                       finishedAt:
+                        description: When this round of verification ended. Absent
+                          while it is in progress.
                         format: date-time
                         type: string
                       hashed:
+                        description: The number of images that this round read back
+                          in full and found to match their digests.
                         format: int32
                         type: integer
                       hashedBytes:
+                        description: The number of bytes that this round read back
+                          to compare with their digests.
                         format: int64
                         type: integer
                       present:
-                        description: Present counts the images that had all of their
-                          parts, and Hashed those whose every byte matched.
+                        description: The number of images that this round found to
+                          have all their parts in the store.
                         format: int32
                         type: integer
                       startedAt:
+                        description: When this round of verification began.
                         format: date-time
                         type: string
                       unchecked:
-                        description: Unchecked counts the images that could not be
-                          read. They are not taken for damaged.
+                        description: |-
+                          The number of images that this round could not check, because they could not be read or their Job ended
+                          early. They do not count as damaged.
                         format: int32
                         type: integer
                     required:
