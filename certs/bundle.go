@@ -42,19 +42,20 @@ func union(bundle, more []*x509.Certificate) []*x509.Certificate {
 	return bundle
 }
 
-// sighting remembers when a value last changed.
-type sighting struct {
+// changeTracker remembers when a value last changed.
+type changeTracker struct {
 	mutex sync.Mutex
 	value []byte
 	since time.Time
 }
 
-// age says for how long the value has been the one that is seen.
-func (s *sighting) age(value []byte) time.Duration {
-	s.mutex.Lock()
-	defer s.mutex.Unlock()
-	if !bytes.Equal(s.value, value) {
-		s.value, s.since = value, time.Now()
+// age records the value, and returns how long it has been unchanged.
+func (t *changeTracker) age(value []byte) time.Duration {
+	t.mutex.Lock()
+	defer t.mutex.Unlock()
+	if !bytes.Equal(t.value, value) {
+		t.value = value
+		t.since = time.Now()
 	}
-	return time.Since(s.since)
+	return time.Since(t.since)
 }

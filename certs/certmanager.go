@@ -32,10 +32,12 @@ func (i *issuer) syncCertManager(ctx context.Context) error {
 	} else if err != nil {
 		return fmt.Errorf("look for cert-manager: %w", err)
 	}
-	root, signer := &cmv1.Issuer{ObjectMeta: i.named(rootIssuer)}, &cmv1.Issuer{ObjectMeta: i.named(caName)}
-	ca, serving := &cmv1.Certificate{ObjectMeta: i.named(caName)}, &cmv1.Certificate{ObjectMeta: i.named(servingName)}
+	root := &cmv1.Issuer{ObjectMeta: i.named(rootIssuer)}
+	signer := &cmv1.Issuer{ObjectMeta: i.named(caName)}
+	ca := &cmv1.Certificate{ObjectMeta: i.named(caName)}
+	serving := &cmv1.Certificate{ObjectMeta: i.named(servingName)}
 	wanted := i.Provider != selfSigned
-	ownCA := wanted && !i.usersIssuer()
+	ownCA := wanted && !i.hasCustomIssuer()
 	return errors.Join(
 		i.sync(ctx, root, ownCA, func() { root.Spec.IssuerConfig = cmv1.IssuerConfig{SelfSigned: &cmv1.SelfSignedIssuer{}} }),
 		i.sync(ctx, ca, ownCA, func() { ca.Spec = caSpec() }),
@@ -59,7 +61,7 @@ func (i *issuer) sync(ctx context.Context, object client.Object, wanted bool, se
 	return nil
 }
 
-// remove spares an object of the same name that is the user's.
+// remove deletes an object, unless it is one of the same name that the user made.
 func (i *issuer) remove(ctx context.Context, c client.Client, object client.Object) error {
 	if err := c.Get(ctx, client.ObjectKeyFromObject(object), object); err != nil || !i.owns(object) {
 		return client.IgnoreNotFound(err)
@@ -95,9 +97,11 @@ func (o Options) servingSpec() cmv1.CertificateSpec {
 	return spec
 }
 
-// tendSecrets leaves no key behind once it is not needed. cert-manager itself never deletes a Secret.
-func (i *issuer) tendSecrets(ctx context.Context) error {
-	if i.usersIssuer() {
+// adoptOrRemoveSecrets makes sure that no private key outlives its use, since cert-manager never deletes a Secret.
+// Secrets in use get an owner, so that an uninstall deletes them, and the CA's is deleted if the user has an
+// issuer.
+func (i *issuer) adoptOrRemoveSecrets(ctx context.Context) error {
+	if i.hasCustomIssuer() {
 		return errors.Join(i.adopt(ctx, servingName), i.remove(ctx, i.client, &corev1.Secret{ObjectMeta: i.named(caName)}))
 	}
 	return errors.Join(i.adopt(ctx, servingName), i.adopt(ctx, caName))

@@ -125,7 +125,7 @@ func TestSwitchingProviders(t *testing.T) {
 
 func TestCertManagerThatIssuesNothing(t *testing.T) {
 	f := newFixture(t, certManager)
-	f.timing.patience = littlePatience
+	f.timing.issueTimeout = littlePatience
 	requireDefeat := func(want string) {
 		t.Helper()
 		f.start()
@@ -142,7 +142,7 @@ func TestCertManagerThatIssuesNothing(t *testing.T) {
 	f.switchTo(auto, "")
 	f.awaitServed(signedBy(f.awaitIssuedBy(caName, managerAsIssuer)))
 	f.stop()
-	f.timing.patience = kubetest.Patience
+	f.timing.issueTimeout = kubetest.Patience
 	f.start()
 	f.runCertManager()
 	leaf := f.awaitIssuedBy(servingName, caName)

@@ -38,13 +38,15 @@ const (
 	servingLifetime = 30 * 24 * time.Hour
 )
 
-// timing is what tests shorten.
+// timing holds the intervals, so that tests can shorten them.
 type timing struct {
-	// check is how often the leader looks whether a certificate is due, or cert-manager has come.
+	// check is how often the leader checks whether a certificate needs renewal, or cert-manager has been
+	// installed.
 	check time.Duration
-	// patience is how long cert-manager may take to issue.
-	patience time.Duration
-	// settle lets every API server learn of a new CA before a replica relies on it.
+	// issueTimeout is how long cert-manager may take to issue.
+	issueTimeout time.Duration
+	// settle is how long a replica waits before it serves a new certificate, so that every API server has learnt
+	// of its CA.
 	settle time.Duration
 	// overlap is how long earlier CAs stay trusted beside a new one.
 	overlap time.Duration
@@ -63,23 +65,24 @@ type Options struct {
 
 func (o Options) dnsName() string { return kube.Name + "." + o.Namespace + ".svc" }
 
-func (o Options) usersIssuer() bool { return o.IssuerRef.Name != "" }
+func (o Options) hasCustomIssuer() bool { return o.IssuerRef.Name != "" }
 
-func (o Options) maySelfSign() bool { return o.Provider != certManager && !o.usersIssuer() }
+func (o Options) maySelfSign() bool { return o.Provider != certManager && !o.hasCustomIssuer() }
 
 func (o Options) validate() error {
 	switch {
 	case !slices.Contains([]string{auto, certManager, selfSigned}, o.Provider):
 		return fmt.Errorf("unknown certificate provider %q: use %s, %s or %s", o.Provider, auto, certManager, selfSigned)
-	case o.Provider == selfSigned && o.usersIssuer():
+	case o.Provider == selfSigned && o.hasCustomIssuer():
 		return fmt.Errorf("the certificate provider %s cannot use the issuer %q: choose %s, or name no issuer", selfSigned, o.IssuerRef.Name, certManager)
-	case !o.usersIssuer() && o.IssuerRef.Kind+o.IssuerRef.Group != "":
+	case !o.hasCustomIssuer() && o.IssuerRef.Kind+o.IssuerRef.Group != "":
 		return errors.New("the certificate issuer has a kind or a group, but no name")
 	}
 	return nil
 }
 
-// Setup has the leader keep a certificate issued, and this replica's server load it.
+// Setup adds to the manager a controller that issues and renews the certificate on the leader, and a loop that
+// loads it into server on every replica.
 func Setup(mgr ctrl.Manager, server *Server) error {
 	server.cache = mgr.GetCache()
 	issuer, err := newIssuer(mgr, server)
@@ -88,12 +91,12 @@ func Setup(mgr ctrl.Manager, server *Server) error {
 	}
 	return errors.Join(
 		ctrl.NewControllerManagedBy(mgr).Named("certificates").
-			Watches(&corev1.Secret{}, kube.EnqueueOne(), only(caName, servingName)).
-			WatchesMetadata(&corev1.Service{}, kube.EnqueueOne(), only(kube.Name)).
-			WithOptions(controller.Options{RateLimiter: kube.RetryWithin(server.patience / 4)}).
+			Watches(&corev1.Secret{}, kube.EnqueueOne(), withNames(caName, servingName)).
+			WatchesMetadata(&corev1.Service{}, kube.EnqueueOne(), withNames(kube.Name)).
+			WithOptions(controller.Options{RateLimiter: kube.RetryWithin(server.issueTimeout / 4)}).
 			Complete(issuer),
-		mgr.Add(manager.RunnableFunc(issuer.awaitDefeat)),
-		mgr.Add(kube.OnEveryReplica(server.follow)),
+		mgr.Add(manager.RunnableFunc(issuer.exitOnFatal)),
+		mgr.Add(kube.OnEveryReplica(server.reloadLoop)),
 		mgr.AddReadyzCheck("certificate", server.ready),
 		server.Metrics.Register(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "imagevault_certificate_expiry_timestamp_seconds",

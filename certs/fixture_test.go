@@ -42,7 +42,7 @@ type fixture struct {
 func newFixture(t *testing.T, provider string) *fixture {
 	f := &fixture{Server: kubetest.Start(t), t: t, stop: func() {}}
 	f.options = Options{Namespace: f.Namespace(t, nil), Provider: provider}
-	f.timing = timing{check: 200 * time.Millisecond, patience: kubetest.Patience, overlap: time.Hour}
+	f.timing = timing{check: 200 * time.Millisecond, issueTimeout: kubetest.Patience, overlap: time.Hour}
 	f.Add(t, &corev1.Service{ObjectMeta: f.named(kube.Name), Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 9443}}}})
 	return f
 }

@@ -27,11 +27,12 @@ type issuer struct {
 	client client.Client
 	// live is for cert-manager's kinds, which cannot be watched because they may come and go.
 	live client.Client
-	// service owns what the issuer makes, so that it goes with the release.
+	// service is the owner of all that the issuer creates, so that uninstalling the chart deletes it.
 	service *metav1.PartialObjectMetadata
 	// waitingSince is when a certificate from cert-manager was first found missing or due.
 	waitingSince time.Time
-	defeat       chan error
+	// fatal carries the error that stops the manager; see exitOnFatal.
+	fatal chan error
 }
 
 func newIssuer(mgr ctrl.Manager, server *Server) (*issuer, error) {
@@ -40,7 +41,7 @@ func newIssuer(mgr ctrl.Manager, server *Server) (*issuer, error) {
 		return nil, err
 	}
 	live, err := client.New(mgr.GetConfig(), client.Options{Scheme: scheme, HTTPClient: mgr.GetHTTPClient()})
-	return &issuer{Server: server, client: mgr.GetClient(), live: live, defeat: make(chan error, 1)}, err
+	return &issuer{Server: server, client: mgr.GetClient(), live: live, fatal: make(chan error, 1)}, err
 }
 
 // Reconcile implements reconcile.Reconciler.
@@ -54,14 +55,14 @@ func (i *issuer) Reconcile(ctx context.Context, _ ctrl.Request) (ctrl.Result, er
 		return ctrl.Result{}, err
 	}
 	if !i.waitingSince.IsZero() {
-		return ctrl.Result{RequeueAfter: min(i.check, i.patience/4)}, nil
+		return ctrl.Result{RequeueAfter: min(i.check, i.issueTimeout/4)}, nil
 	}
 	return ctrl.Result{RequeueAfter: i.check}, nil
 }
 
 func (i *issuer) issue(ctx context.Context) error {
 	// cert-manager's own webhook may hang, which must not hold up the alternatives.
-	limited, cancel := context.WithTimeout(ctx, max(i.patience, 10*time.Second))
+	limited, cancel := context.WithTimeout(ctx, max(i.issueTimeout, 10*time.Second))
 	defer cancel()
 	err := i.syncCertManager(limited)
 	switch absent := errors.Is(err, errNoCertManager); {
@@ -71,21 +72,22 @@ func (i *issuer) issue(ctx context.Context) error {
 	case i.Provider == selfSigned:
 		return errors.Join(err, i.selfSign(ctx))
 	default:
-		return i.supervise(ctx, err)
+		return i.awaitCertManager(ctx, err)
 	}
 }
 
-// supervise steps in when cert-manager does not deliver. failure is why it could not be asked to.
-func (i *issuer) supervise(ctx context.Context, failure error) error {
-	if newest, err := i.newest(ctx); err == nil && !due(newest.Leaf) {
+// awaitCertManager gives cert-manager issueTimeout to issue a certificate, and then self-signs one if the options
+// allow it. failure is the error, if any, from configuring cert-manager.
+func (i *issuer) awaitCertManager(ctx context.Context, failure error) error {
+	if newest, err := i.newest(ctx); err == nil && !needsRenewal(newest.Leaf) {
 		i.waitingSince = time.Time{}
-		return cmp.Or(failure, i.tendSecrets(ctx))
+		return cmp.Or(failure, i.adoptOrRemoveSecrets(ctx))
 	}
 	if i.waitingSince.IsZero() {
 		i.waitingSince = time.Now()
 	}
 	waited := time.Since(i.waitingSince)
-	if waited < i.patience {
+	if waited < i.issueTimeout {
 		return failure
 	}
 	failure = cmp.Or(failure, fmt.Errorf("cert-manager has not issued Secret %s; see `kubectl describe certificates,certificaterequests -n %s`",
@@ -94,20 +96,20 @@ func (i *issuer) supervise(ctx context.Context, failure error) error {
 		ctrl.LoggerFrom(ctx).Info("Signing the certificate without cert-manager", "reason", failure.Error())
 		return i.selfSign(ctx)
 	}
-	if waited > 2*i.patience && i.current.Load() == nil {
+	if waited > 2*i.issueTimeout && i.current.Load() == nil {
 		select {
-		case i.defeat <- failure:
+		case i.fatal <- failure:
 		default:
 		}
 	}
 	return failure
 }
 
-// awaitDefeat ends a leader that never got a certificate. It would otherwise keep the lease from a
-// replica with corrected options, while the rollout waited for that replica to be ready.
-func (i *issuer) awaitDefeat(ctx context.Context) error {
+// exitOnFatal stops a leader that never got a certificate. It would otherwise keep the leader lease from a replica
+// with corrected options, while the rollout waited for that replica to be ready.
+func (i *issuer) exitOnFatal(ctx context.Context) error {
 	select {
-	case err := <-i.defeat:
+	case err := <-i.fatal:
 		return fmt.Errorf("the webhook has no certificate: %w", err)
 	case <-ctx.Done():
 		return nil
@@ -126,10 +128,11 @@ func (i *issuer) owns(object client.Object) bool {
 	return slices.ContainsFunc(object.GetOwnerReferences(), func(owner metav1.OwnerReference) bool { return owner.UID == i.service.UID })
 }
 
-// ignoreRace drops the error of a write to a Secret that the cache was behind on.
+// ignoreRace drops the error of a write that was based on a stale cached Secret. The watch brings another
+// reconcile.
 func ignoreRace(err error) error { return kube.IgnoreStale(client.IgnoreAlreadyExists(err)) }
 
-func only(names ...string) builder.Predicates {
+func withNames(names ...string) builder.Predicates {
 	return builder.WithPredicates(predicate.NewPredicateFuncs(func(object client.Object) bool {
 		return slices.Contains(names, object.GetName())
 	}))

@@ -27,8 +27,9 @@ func readKeyPair(secret *corev1.Secret) (*tls.Certificate, error) {
 	return &pair, nil
 }
 
-// due leaves a third of the certificate's life to notice that renewing fails, as cert-manager does.
-func due(certificate *x509.Certificate) bool {
+// needsRenewal is true in the last third of a certificate's life, as in cert-manager. That leaves time to notice
+// if renewal fails.
+func needsRenewal(certificate *x509.Certificate) bool {
 	return time.Until(certificate.NotAfter) < certificate.NotAfter.Sub(certificate.NotBefore)/3
 }
 
@@ -39,16 +40,20 @@ func encode(certificates ...*x509.Certificate) (text []byte) {
 	return text
 }
 
-// sign makes a key and a certificate for it, as a Secret's data. With no CA it signs itself.
+// sign generates a key and a certificate for it, and returns them as a Secret's data. With a nil CA, the
+// certificate is self-signed.
 func sign(template *x509.Certificate, lifetime time.Duration, ca *tls.Certificate) (map[string][]byte, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
 	}
-	template.NotBefore, template.NotAfter = time.Now().Add(-clockSkew), time.Now().Add(lifetime)
-	parent, signer := template, crypto.PrivateKey(key)
+	template.NotBefore = time.Now().Add(-clockSkew)
+	template.NotAfter = time.Now().Add(lifetime)
+	parent := template
+	signer := crypto.PrivateKey(key)
 	if ca != nil {
-		parent, signer = ca.Leaf, ca.PrivateKey
+		parent = ca.Leaf
+		signer = ca.PrivateKey
 	}
 	template.Raw, err = x509.CreateCertificate(rand.Reader, template, parent, key.Public(), signer)
 	if err != nil {

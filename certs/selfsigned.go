@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 )
 
-// managerAsIssuer is noted where cert-manager notes a Secret's issuer. Finding none, it would keep
-// the certificate when it takes over, though the user has asked for another issuer's.
+// managerAsIssuer goes in cert-manager's issuer annotation on the Secrets that the manager signs. Without it,
+// cert-manager would keep such a certificate when it takes over, even if the user has asked for another issuer.
 const managerAsIssuer = "imagevault-manager"
 
 // selfSign keeps a long-lived CA, and a short-lived certificate that it signed.
@@ -44,11 +44,11 @@ func (i *issuer) selfSign(ctx context.Context) error {
 	return ignoreRace(err)
 }
 
-// renew issues a certificate into a Secret, unless the one there is fit and not yet due.
-func (i *issuer) renew(ctx context.Context, name string, fit func(*tls.Certificate) bool, issue func() (map[string][]byte, error)) (*corev1.Secret, error) {
+// renew issues a certificate into a Secret, unless the one there is valid and needs no renewal yet.
+func (i *issuer) renew(ctx context.Context, name string, valid func(*tls.Certificate) bool, issue func() (map[string][]byte, error)) (*corev1.Secret, error) {
 	secret := &corev1.Secret{ObjectMeta: i.named(name), Type: corev1.SecretTypeTLS}
 	_, err := controllerutil.CreateOrUpdate(ctx, i.client, secret, func() error {
-		if pair, err := readKeyPair(secret); err != nil || !fit(pair) || due(pair.Leaf) {
+		if pair, err := readKeyPair(secret); err != nil || !valid(pair) || needsRenewal(pair.Leaf) {
 			if secret.Data, err = issue(); err != nil {
 				return err
 			}

@@ -26,13 +26,13 @@ type Server struct {
 	timing
 	cache   client.Reader
 	current atomic.Pointer[issued]
-	// parsed saves reading the same version of the Secret again.
+	// parsed caches the last version of the Secret that was parsed.
 	parsed atomic.Pointer[issued]
 
-	// pending is trusted by the webhook entries, and settling.
-	pending sighting
-	// newestCA is that of the certificate in the Secret.
-	newestCA sighting
+	// pending tracks how long the webhook entries have trusted the certificate that is to be served next.
+	pending changeTracker
+	// newestCA tracks how long the certificate in the Secret has had its present CA.
+	newestCA changeTracker
 }
 
 // issued is the content of the serving Secret.
@@ -47,7 +47,7 @@ func NewServer(options Options) (*Server, error) {
 	if err := options.validate(); err != nil {
 		return nil, err
 	}
-	return &Server{Options: options, timing: timing{check: time.Minute, patience: 20 * time.Second, settle: 3 * time.Second, overlap: time.Hour}}, nil
+	return &Server{Options: options, timing: timing{check: time.Minute, issueTimeout: 20 * time.Second, settle: 3 * time.Second, overlap: time.Hour}}, nil
 }
 
 // Configure makes a TLS server use the current certificate for each new connection.
@@ -74,11 +74,11 @@ func (s *Server) expiry() float64 {
 	return 0
 }
 
-// follow polls the cache, which costs the API server nothing.
-func (s *Server) follow(ctx context.Context) error {
+// reloadLoop loads each new certificate. It polls the informer cache, which costs the API server nothing.
+func (s *Server) reloadLoop(ctx context.Context) error {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if err := s.load(ctx); err != nil {
-			s.pending.age(nil) // settling starts afresh
+			s.pending.age(nil) // restart the wait of timing.settle
 			ctrl.Log.V(1).Info("Not loading the serving certificate yet", "reason", err)
 		}
 	}, 250*time.Millisecond)
@@ -101,7 +101,7 @@ func (s *Server) load(ctx context.Context) error {
 	return nil
 }
 
-// newest returns the certificate in the Secret, if it is fit to be served.
+// newest returns the certificate in the Secret, or an error if it is not valid for the webhook's Service.
 func (s *Server) newest(ctx context.Context) (*issued, error) {
 	secret := &corev1.Secret{}
 	if err := s.cache.Get(ctx, client.ObjectKey{Namespace: s.Namespace, Name: servingName}, secret); err != nil {

@@ -35,7 +35,7 @@ func (f *fixture) changeCA() *x509.Certificate {
 	return pairOf(f.t, ca).Leaf
 }
 
-func (s *sighting) pass(d time.Duration) { s.since = s.since.Add(-d) }
+func (t *changeTracker) pass(d time.Duration) { t.since = t.since.Add(-d) }
 
 // loadSettled loads the certificate, and again when it has had its time.
 func (f *fixture) loadSettled() error {

@@ -1,4 +1,4 @@
-// Package cloud turns the identity that a cloud gives a pod into logins for that cloud's registries.
+// Package cloud turns a pod's cloud identity into credentials for that cloud's registries.
 package cloud
 
 import (
@@ -14,12 +14,13 @@ import (
 	"github.com/imagevault/imagevault/internal/source"
 )
 
-// IdentityFailed says that the cloud gave no login.
+// IdentityFailed is the reason when the cloud gives no credentials.
 const IdentityFailed fault.Reason = "CloudIdentityFailed"
 
-const patience = 30 * time.Second
+const timeout = 30 * time.Second
 
-// A login is sent to the host, and a pod chooses the host: only names that the cloud itself serves may match.
+// Credentials are sent to the image's host, which any pod's author can choose. These patterns must therefore match
+// only names that the cloud itself serves.
 var (
 	ecrHost    = regexp.MustCompile(`^[0-9]{12}\.(?:dkr\.ecr(-fips)?\.` + awsRegion + `\.amazonaws\.com(?:\.cn)?|dkr-ecr(-fips)?\.` + awsRegion + `\.on\.aws)$`)
 	googleHost = regexp.MustCompile(`^(?:(?:(?:us|eu|asia|marketplace)\.)?gcr\.io|[a-z][a-z0-9-]*-docker\.pkg\.dev)$`)
@@ -27,18 +28,18 @@ var (
 
 const awsRegion = `([a-z]{2}(?:-[a-z]+)+-[0-9]+)`
 
-// Logins asks the cloud for a login to an image's registry. For a host that is neither ECR nor
-// Google's it returns nothing and sends nothing. After an error, the image may still be public.
+// Logins asks the cloud for credentials for an image's registry. For a host that is neither ECR nor Google's it
+// returns nothing and makes no request. After an error, the image may still be public.
 func Logins(ctx context.Context, ref imageref.Ref) ([]source.Login, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	var login source.Login
+	var credential source.Login
 	var err error
 	switch ecr := ecrHost.FindStringSubmatch(ref.Host); {
 	case ecr != nil:
-		login, err = ecrLogin(ctx, ecr[2]+ecr[4], ecr[1]+ecr[3] != "")
+		credential, err = ecrCredential(ctx, ecr[2]+ecr[4], ecr[1]+ecr[3] != "")
 	case googleHost.MatchString(ref.Host):
-		login, err = googleLogin(ctx)
+		credential, err = googleCredential(ctx)
 	default:
 		return nil, nil
 	}
@@ -46,18 +47,18 @@ func Logins(ctx context.Context, ref imageref.Ref) ([]source.Login, error) {
 		return nil, IdentityFailed.Errorf("the Job's cloud identity got no login for %s (%.500s): check its service account and that account's role",
 			ref.Host, httpx.Cause(err))
 	}
-	return []source.Login{login}, nil
+	return []source.Login{credential}, nil
 }
 
-// googleLogin bypasses google.Keychain, which hides errors and goes on to run gcloud.
-func googleLogin(ctx context.Context) (source.Login, error) {
+// googleCredential bypasses google.Keychain, which hides errors and goes on to run gcloud.
+func googleCredential(ctx context.Context) (source.Login, error) {
 	authenticator, err := google.NewEnvAuthenticator(ctx)
 	if err != nil {
 		return source.Login{}, err
 	}
-	login, err := authenticator.Authorization()
+	credential, err := authenticator.Authorization()
 	if err != nil {
 		return source.Login{}, err
 	}
-	return *login, nil
+	return *credential, nil
 }

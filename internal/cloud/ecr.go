@@ -13,8 +13,8 @@ import (
 	"github.com/imagevault/imagevault/internal/source"
 )
 
-// ecrLogin uses the first source of keys that the environment sets up, and no other if that fails.
-func ecrLogin(ctx context.Context, region string, fips bool) (source.Login, error) {
+// ecrCredential uses the first source of AWS credentials that the environment sets up, and no other if that fails.
+func ecrCredential(ctx context.Context, region string, fips bool) (source.Login, error) {
 	// Shared files are left out, as they can name a program to run.
 	settings, err := config.LoadDefaultConfig(ctx, config.WithDefaultRegion(region),
 		config.WithSharedConfigFiles([]string{}), config.WithSharedCredentialsFiles([]string{}))

@@ -12,21 +12,21 @@ type Reason string
 // Unknown is the reason of an error that was given none.
 const Unknown Reason = "Failed"
 
-type reasoned struct {
+type reasonError struct {
 	error
 	reason Reason
 }
 
-func (r reasoned) Unwrap() error { return r.error }
+func (r reasonError) Unwrap() error { return r.error }
 
-// Errorf is fmt.Errorf with a reason. The message names the cause and, where there is one, the cure.
+// Errorf is fmt.Errorf with a reason. The message should give the cause and, where there is one, the fix.
 func (r Reason) Errorf(format string, args ...any) error {
-	return reasoned{fmt.Errorf(format, args...), r}
+	return reasonError{fmt.Errorf(format, args...), r}
 }
 
 // ReasonOf returns the outermost reason in the error's chain.
 func ReasonOf(err error) Reason {
-	if found, ok := errors.AsType[reasoned](err); ok {
+	if found, ok := errors.AsType[reasonError](err); ok {
 		return found.reason
 	}
 	return Unknown

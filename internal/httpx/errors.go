@@ -11,7 +11,8 @@ import (
 
 var urlSecrets = regexp.MustCompile(`\?[^\s"]+|[^\s/"]+:[^\s/"]+@`)
 
-// Cause words a failed request without the query strings and user names of URLs, which may be signed.
+// Cause describes a failed request. It leaves out the query strings and user information of URLs, which may hold
+// signatures or passwords.
 func Cause(err error) string {
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		err = failed.Err
@@ -28,7 +29,7 @@ func Untrusted(err error) bool {
 	return errors.As(err, &refused)
 }
 
-// ExplainReads passes a body's errors, other than its end, through explain.
+// ExplainReads wraps a body so that every read error but io.EOF is passed through explain.
 func ExplainReads(body io.ReadCloser, explain func(error) error) io.ReadCloser {
 	return explainedBody{body, explain}
 }

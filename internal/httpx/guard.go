@@ -9,7 +9,7 @@ import (
 	"github.com/imagevault/imagevault/internal/fault"
 )
 
-// ForbiddenAddress is the reason for a connection that was never made.
+// ForbiddenAddress is the reason for refusing to connect to a link-local or cloud metadata address.
 const ForbiddenAddress fault.Reason = "ForbiddenAddress"
 
 // Some clouds hand out credentials at addresses that are not link-local.
@@ -30,7 +30,8 @@ func newDialer() *net.Dialer {
 	}}
 }
 
-// checkHost refuses the addresses at which a node's credentials can be had. Names pass.
+// checkHost refuses the IP addresses at which clouds serve a node's credentials. A host name passes, and is
+// checked by the dialer once it is resolved.
 func checkHost(host string) error {
 	address, _ := netip.ParseAddr(host)
 	address = address.Unmap().WithZone("")

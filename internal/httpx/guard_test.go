@@ -33,7 +33,7 @@ func (deadEnd) RoundTrip(*http.Request) (*http.Response, error) { return nil, er
 
 func TestProxyIsNotAskedForSuchAnAddressEither(t *testing.T) {
 	send := func(url string) error {
-		_, err := (&watchedTransport{next: deadEnd{}}).RoundTrip(httptest.NewRequest(http.MethodGet, url, nil)) //nolint:bodyclose // there is no response
+		_, err := (&stallTransport{next: deadEnd{}}).RoundTrip(httptest.NewRequest(http.MethodGet, url, nil)) //nolint:bodyclose // there is no response
 		return err
 	}
 	assert.Equal(t, ForbiddenAddress, fault.ReasonOf(send("https://169.254.169.254/v2/")))

@@ -1,5 +1,5 @@
-// Package httpx is the HTTP client side that registries and S3 share: it never waits for ever, and
-// its errors can be published.
+// Package httpx is the HTTP transport for registries and S3. It times out stalled transfers, refuses cloud
+// metadata addresses, and keeps secrets out of error messages.
 package httpx
 
 import (
@@ -16,28 +16,28 @@ import (
 
 const (
 	connectTimeout = 5 * time.Second
-	// idleConnections is above what a run has open to one host, so that none is closed only to be made again.
+	// idleConnections exceeds what a Job or command has open to one host, so that every connection can be reused.
 	idleConnections = 128
 	uploadChunk     = 128 << 10
 )
 
-// NewTransport gives up on a peer that neither sends nor takes a byte for the time of patience.
-// A transfer that keeps moving has no limit. Nil roots mean the system's.
-func NewTransport(roots *x509.CertPool, patience time.Duration) http.RoundTripper {
+// NewTransport returns a transport that fails a request when no byte is sent or received for stallTimeout. A
+// transfer that keeps moving has no time limit. Nil roots mean the system's.
+func NewTransport(roots *x509.CertPool, stallTimeout time.Duration) http.RoundTripper {
 	dialer := newDialer()
 	// HTTP/2 stays off: it would squeeze parallel transfers into one connection.
-	return &watchedTransport{patience: patience, next: &http.Transport{
+	return &stallTransport{stallTimeout: stallTimeout, next: &http.Transport{
 		Proxy: http.ProxyFromEnvironment,
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := dialer.DialContext(ctx, network, address)
 			if err != nil {
 				return nil, err
 			}
-			return &watchedConn{conn, patience}, nil
+			return &stallConn{conn, stallTimeout}, nil
 		},
 		TLSClientConfig:       &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12, ClientSessionCache: tls.NewLRUClientSessionCache(0)},
 		TLSHandshakeTimeout:   connectTimeout,
-		ResponseHeaderTimeout: patience,
+		ResponseHeaderTimeout: stallTimeout,
 		IdleConnTimeout:       30 * time.Second,
 		MaxIdleConnsPerHost:   idleConnections,
 		DisableCompression:    true, // bytes must arrive as they were hashed
@@ -59,22 +59,22 @@ func Roots(pem string) (*x509.CertPool, error) {
 	return roots, nil
 }
 
-// watchedConn bounds writes. Reads are bounded in the body, since a connection rightly hears
-// nothing during a long upload.
-type watchedConn struct {
+// stallConn times out stalled writes. Reads are timed by stallBody instead, because it is normal for a connection
+// to receive nothing during a long upload.
+type stallConn struct {
 	net.Conn
-	patience time.Duration
+	stallTimeout time.Duration
 }
 
-func (c *watchedConn) Write(p []byte) (int, error) {
-	if err := c.SetWriteDeadline(time.Now().Add(c.patience)); err != nil {
+func (c *stallConn) Write(p []byte) (int, error) {
+	if err := c.SetWriteDeadline(time.Now().Add(c.stallTimeout)); err != nil {
 		return 0, err
 	}
 	return c.Conn.Write(p)
 }
 
 // ReadFrom sends a request's body in a quarter of the system calls that net/http would make.
-func (c *watchedConn) ReadFrom(body io.Reader) (int64, error) {
+func (c *stallConn) ReadFrom(body io.Reader) (int64, error) {
 	size := int64(uploadChunk)
 	if limited, ok := body.(*io.LimitedReader); ok {
 		size = max(1, min(size, limited.N))
@@ -82,12 +82,12 @@ func (c *watchedConn) ReadFrom(body io.Reader) (int64, error) {
 	return io.CopyBuffer(struct{ io.Writer }{c}, body, make([]byte, size))
 }
 
-type watchedTransport struct {
-	next     http.RoundTripper
-	patience time.Duration
+type stallTransport struct {
+	next         http.RoundTripper
+	stallTimeout time.Duration
 }
 
-func (t *watchedTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+func (t *stallTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err := checkHost(request.URL.Hostname()); err != nil { // behind a proxy, the dialer never sees it
 		return nil, err
 	}
@@ -97,27 +97,28 @@ func (t *watchedTransport) RoundTrip(request *http.Request) (*http.Response, err
 		cancel(nil)
 		return nil, err
 	}
-	alarm := time.AfterFunc(t.patience, func() { cancel(fmt.Errorf("no data for %s", t.patience)) })
-	alarm.Stop()
-	response.Body = &watchedBody{response.Body, t.patience, alarm, cancel}
+	timer := time.AfterFunc(t.stallTimeout, func() { cancel(fmt.Errorf("no data for %s", t.stallTimeout)) })
+	timer.Stop()
+	response.Body = &stallBody{response.Body, t.stallTimeout, timer, cancel}
 	return response, nil
 }
 
-// watchedBody counts only the time inside Read, so a slow consumer is not taken for a dead peer.
-type watchedBody struct {
-	body     io.ReadCloser
-	patience time.Duration
-	alarm    *time.Timer
-	cancel   context.CancelCauseFunc
+// stallBody times out stalled reads. It counts only the time inside Read, so a slow consumer is not mistaken for a
+// dead peer.
+type stallBody struct {
+	body         io.ReadCloser
+	stallTimeout time.Duration
+	timer        *time.Timer
+	cancel       context.CancelCauseFunc
 }
 
-func (b *watchedBody) Read(p []byte) (int, error) {
-	b.alarm.Reset(b.patience)
-	defer b.alarm.Stop()
+func (b *stallBody) Read(p []byte) (int, error) {
+	b.timer.Reset(b.stallTimeout)
+	defer b.timer.Stop()
 	return b.body.Read(p)
 }
 
-func (b *watchedBody) Close() error {
+func (b *stallBody) Close() error {
 	defer b.cancel(nil)
 	return b.body.Close()
 }

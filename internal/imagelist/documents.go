@@ -14,10 +14,10 @@ import (
 
 var (
 	documentStart = regexp.MustCompile(`(?m)^---([ \t]|$)`)
-	// JSON may escape a slash, and a character as two halves, which the YAML parser refuses.
-	slashes    = strings.NewReplacer(`\\`, `\\`, `\/`, `/`)
-	surrogate  = regexp.MustCompile(`\\u[dD][89a-fA-F][0-9a-fA-F]{2}`)
-	errorPlace = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+	// JSON allows escaped slashes and UTF-16 surrogate pairs, which the YAML parser refuses.
+	slashes   = strings.NewReplacer(`\\`, `\\`, `\/`, `/`)
+	surrogate = regexp.MustCompile(`\\u[dD][89a-fA-F][0-9a-fA-F]{2}`)
+	errorLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 )
 
 func readObjects(text string) (entries []Entry) {
@@ -33,25 +33,28 @@ func readObjects(text string) (entries []Entry) {
 	return entries
 }
 
-// split cuts the text into documents before any is parsed, so that a broken one costs only itself.
+// split cuts the text into documents before any is parsed, so that a syntax error in one does not hide the others.
 func split(text string) (documents []string) {
 	from := 0
 	for _, start := range documentStart.FindAllStringIndex(text, -1) {
-		documents, from = append(documents, splitJSON(text[from:start[0]])...), start[0]
+		documents = append(documents, splitJSON(text[from:start[0]])...)
+		from = start[0]
 	}
 	return append(documents, splitJSON(text[from:])...)
 }
 
-// splitJSON separates values that follow each other, as jq prints them. The last part is the rest.
+// splitJSON separates concatenated JSON values, as jq prints them. The last element is whatever text remains.
 func splitJSON(text string) (values []string) {
-	decoder, from := json.NewDecoder(strings.NewReader(text)), 0
+	decoder := json.NewDecoder(strings.NewReader(text))
+	from := 0
 	for {
 		var value json.RawMessage
 		if decoder.Decode(&value) != nil || value[0] != '{' && value[0] != '[' {
 			return append(values, text[from:])
 		}
 		end := int(decoder.InputOffset())
-		values, from = append(values, text[from:end]), end
+		values = append(values, text[from:end])
+		from = end
 	}
 }
 
@@ -59,7 +62,7 @@ func readDocument(text string) []Entry {
 	if strings.TrimSpace(text) == "" {
 		return nil
 	}
-	f := finder{fields: map[fieldOf]*yaml.Node{}, seen: map[fieldOf]bool{}}
+	f := finder{fields: map[fieldKey]*yaml.Node{}, seen: map[fieldKey]bool{}}
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
@@ -73,12 +76,14 @@ func readDocument(text string) []Entry {
 	}
 }
 
-// syntaxError takes the line out of the parser's message, where it counts from the document's start.
+// syntaxError moves the line number from the parser's message into the Entry. It counts from the start of the
+// document, so the caller must add the document's offset.
 func syntaxError(err error) Entry {
-	line, message := 1, err.Error()
-	if place := errorPlace.FindStringSubmatch(message); place != nil {
-		line, _ = strconv.Atoi(place[1]) // some errors have none
-		message = message[len(place[0]):]
+	line := 1
+	message := err.Error()
+	if match := errorLine.FindStringSubmatch(message); match != nil {
+		line, _ = strconv.Atoi(match[1]) // some errors have none
+		message = message[len(match[0]):]
 	}
 	return Entry{Line: max(line, 1), Err: fmt.Errorf("skipped a document that is not valid YAML or JSON, here or below: %s", message)}
 }

@@ -23,13 +23,15 @@ type Entry struct {
 }
 
 var (
-	// A mark is also found in the middle of files that were joined.
-	plainLines = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\uFEFF", "")
-	// No reference has a space after a colon, or a brace; one may start with the bracket of an IPv6 host.
+	// normalizeLines also drops byte-order marks, which concatenated files have in the middle.
+	normalizeLines = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\uFEFF", "")
+	// objectStart tells YAML or JSON from a plain list. No image reference has a brace, or a space after a colon.
+	// A bracket alone proves nothing, since it may open an IPv6 host.
 	objectStart = regexp.MustCompile(`(?m)^[ \t-]*["']?(apiVersion|kind)["']?[ \t]*:[ \t]+[^\s#]|^[ \t\[]*\{[ \t]*("|$|apiVersion|kind)`)
 )
 
-// Read returns an error only if none of the file can be used.
+// Read returns the images in a file, with an Entry.Err for each part that is unreadable. It returns an error only
+// if none of the file can be used.
 func Read(file io.Reader) ([]Entry, error) {
 	data, err := io.ReadAll(io.LimitReader(file, maxBytes+1))
 	if err != nil {
@@ -41,7 +43,7 @@ func Read(file io.Reader) ([]Entry, error) {
 	if data, _, err = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data); err != nil {
 		return nil, err
 	}
-	switch text := plainLines.Replace(string(data)); {
+	switch text := normalizeLines.Replace(string(data)); {
 	case strings.Contains(text, "\x00"):
 		return nil, errors.New("it is not text in UTF-8, or in UTF-16 with a byte-order mark")
 	case objectStart.MatchString(text):

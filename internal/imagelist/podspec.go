@@ -6,15 +6,16 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// finder knows a pod spec by its shape, and so finds one in any kind.
+// finder collects images from pod specs. It recognises them by their shape, so it also finds those in custom
+// resources.
 type finder struct {
 	entries []Entry
-	// fields and seen have each node looked at once, however many aliases lead to it.
-	fields map[fieldOf]*yaml.Node
-	seen   map[fieldOf]bool
+	// fields and seen make sure that each node is examined once, however many YAML aliases lead to it.
+	fields map[fieldKey]*yaml.Node
+	seen   map[fieldKey]bool
 }
 
-type fieldOf struct {
+type fieldKey struct {
 	node *yaml.Node
 	name string
 }
@@ -52,14 +53,15 @@ func (f *finder) walk(node *yaml.Node) {
 }
 
 func (f *finder) items(list *yaml.Node, key string) []*yaml.Node {
-	if list = resolve(list); list.Kind != yaml.SequenceNode || f.seen[fieldOf{list, key}] {
+	if list = resolve(list); list.Kind != yaml.SequenceNode || f.seen[fieldKey{list, key}] {
 		return nil
 	}
-	f.seen[fieldOf{list, key}] = true
+	f.seen[fieldKey{list, key}] = true
 	return list.Content
 }
 
-// add passes over an absent image, which a patch or an operator leaves to someone else.
+// add records an image node. A missing image is no error: a patch or an operator may leave it for something else
+// to fill in.
 func (f *finder) add(image *yaml.Node) {
 	switch {
 	case image == nil:
@@ -77,7 +79,7 @@ func (f *finder) field(mapping *yaml.Node, name string) *yaml.Node {
 	if mapping = resolve(mapping); mapping == nil || mapping.Kind != yaml.MappingNode {
 		return nil
 	}
-	key := fieldOf{mapping, name}
+	key := fieldKey{mapping, name}
 	if value, known := f.fields[key]; known {
 		return value
 	}

@@ -31,7 +31,8 @@ func ParseGlob(pattern string) (Glob, error) {
 	return Glob{regexp.MustCompile("^" + expression + "$")}, nil
 }
 
-// canBeHost keeps out patterns such as "bitnami/*", which no normalised name matches.
+// canBeHost reports whether a pattern could match the host of a normalised name. The "bitnami" of "bitnami/*"
+// cannot.
 func canBeHost(pattern string) bool {
 	return pattern != "index.docker.io" && (pattern == "localhost" || strings.ContainsAny(pattern, ".:*?") || pattern != strings.ToLower(pattern))
 }

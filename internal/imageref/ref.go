@@ -1,4 +1,4 @@
-// Package imageref gives image references the meaning that they have to the kubelet.
+// Package imageref parses and normalises image references as the kubelet does, and matches them against globs.
 package imageref
 
 import (

@@ -11,43 +11,46 @@ import (
 	"github.com/imagevault/imagevault/internal/work"
 )
 
-// Verified notes that every byte of the stored copy matched its digest.
+// Verified records that every byte of the stored copy matched its digest.
 func Verified(image *v1alpha1.ClusterImage, now time.Time) { image.Status.VerifiedAt = at(now) }
 
-// Damaged queues an image for repair. A Job that has it loses it, since it may have passed the damage by.
+// Damaged queues an image for repair. It unassigns any Job that is exporting the image, because that Job may
+// already have skipped the damaged part as present.
 func Damaged(image *v1alpha1.ClusterImage, damage string, now time.Time) {
-	withdraw(image)
+	resetResult(image)
 	image.Status.Damage = damage
 	Unanswered(image, now)
 }
 
-// missesForLoss is how many checks in a row a registry must leave unanswered.
-const missesForLoss = 3
+// missesBeforeLastCopy is how many source checks in a row must go unanswered before LastCopy is set.
+const missesBeforeLastCopy = 3
 
-// losses has the reason for each verdict, and a message for when the report had no room for the Job's own.
-var losses = map[work.Verdict]work.Fault{
+// lastCopyFaults maps each verdict that sets LastCopy to the condition's reason, and to a message for when the
+// report had no room for the Job's own.
+var lastCopyFaults = map[work.Verdict]work.Fault{
 	work.SourceLacks:   {Reason: work.NotFound, Message: "its registry no longer has it"},
 	work.SourceRefuses: {Reason: "Unauthorized", Message: "its registry refuses every login that imagevault has for it"},
 	work.SourceSilent:  {Reason: "Unreachable", Message: "its registry does not answer"},
 }
 
-// SourceChecked takes in a Job's verdict on the image's registry. The fault may be nil.
+// SourceChecked sets or clears the LastCopy condition from a source check's verdict. The fault may be nil.
 func SourceChecked(image *v1alpha1.ClusterImage, verdict work.Verdict, fault *work.Fault, job string, now time.Time) {
-	loss, lost := losses[verdict]
+	cause, lost := lastCopyFaults[verdict]
 	if !lost {
 		clearLastCopy(image)
 		return
 	}
-	if verdict == work.SourceSilent && (image.LastCopy() || countMiss(image, job) < missesForLoss) {
+	if verdict == work.SourceSilent && (image.LastCopy() || countMiss(image, job) < missesBeforeLastCopy) {
 		return
 	}
 	if fault != nil {
-		loss.Message = fault.Message
+		cause.Message = fault.Message
 	}
-	setLastCopy(image, loss, now)
+	setLastCopy(image, cause, now)
 }
 
-// countMiss counts each Job once, however often its answer is read.
+// countMiss adds an unanswered source check and returns the total. Each Job counts once, however often its report
+// is read.
 func countMiss(image *v1alpha1.ClusterImage, job string) int32 {
 	switch misses := image.Status.SourceMisses; {
 	case misses == nil:
@@ -59,7 +62,7 @@ func countMiss(image *v1alpha1.ClusterImage, job string) int32 {
 	return image.Status.SourceMisses.Count
 }
 
-func sourceSeenByExport(image *v1alpha1.ClusterImage, answer work.Answer, now time.Time) {
+func updateLastCopyFromExport(image *v1alpha1.ClusterImage, answer work.Answer, now time.Time) {
 	switch {
 	case answer.Fault != nil && answer.Fault.Reason == work.NotFound:
 		setLastCopy(image, *answer.Fault, now)
@@ -68,13 +71,14 @@ func sourceSeenByExport(image *v1alpha1.ClusterImage, answer work.Answer, now ti
 	}
 }
 
-// setLastCopy keeps the first message for a reason, so that the same result is not written again.
-func setLastCopy(image *v1alpha1.ClusterImage, loss work.Fault, now time.Time) {
+// setLastCopy sets the condition. While the reason stays the same it keeps the first message, so that repeated
+// checks cause no status write.
+func setLastCopy(image *v1alpha1.ClusterImage, cause work.Fault, now time.Time) {
 	image.Status.SourceMisses = nil
-	if was := meta.FindStatusCondition(image.Status.Conditions, v1alpha1.ConditionLastCopy); was == nil || was.Reason != loss.Reason {
+	if was := meta.FindStatusCondition(image.Status.Conditions, v1alpha1.ConditionLastCopy); was == nil || was.Reason != cause.Reason {
 		meta.SetStatusCondition(&image.Status.Conditions, metav1.Condition{
-			Type: v1alpha1.ConditionLastCopy, Status: metav1.ConditionTrue, Reason: loss.Reason, LastTransitionTime: metav1.NewTime(now),
-			Message: "The store may have the last copy, which imagevault restore brings back: " + kube.Sentence(loss.Message),
+			Type: v1alpha1.ConditionLastCopy, Status: metav1.ConditionTrue, Reason: cause.Reason, LastTransitionTime: metav1.NewTime(now),
+			Message: "The store may have the last copy, which imagevault restore brings back: " + kube.Sentence(cause.Message),
 		})
 	}
 }

@@ -10,15 +10,16 @@ import (
 	"github.com/imagevault/imagevault/internal/work"
 )
 
-// maxRefreshAttempts spans some hours. Each attempt uses the pull quota for an image that is safe already.
+// maxRefreshAttempts limits the retries, over some hours, of an image that is already stored. Each one spends pull
+// quota on an image that is safe.
 const maxRefreshAttempts = 12
 
 // accessFailures are about reaching a registry, and say nothing about the digest that was asked for.
 var accessFailures = []string{"Unreachable", "Untrusted", "Unauthorized", "RateLimited"}
 
-// Claimed gives the image to an export Job. The fingerprint is that of the Job's Secrets and settings.
+// Claimed assigns the image to an export Job. The fingerprint is a hash of the Job's Secrets and settings.
 func Claimed(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, job, fingerprint string, now time.Time) {
-	doubtResult(image, store, now)
+	resetStaleResult(image, store, now)
 	beginMove(image, now)
 	status := &image.Status
 	status.Job = job
@@ -26,42 +27,43 @@ func Claimed(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, job, fing
 	status.ChosenPlatforms = store.Spec.Platforms
 	status.HandledRequest = image.Annotations[v1alpha1.AnnotationRequestedAt]
 	if HasResult(image) {
-		status.NextAttemptAt = at(now) // still owed if this Job does not answer
+		status.NextAttemptAt = at(now) // keeps the image queued if this Job ends without a result
 	}
 	JobSeen(image, nil, now)
 }
 
-// JobSeen shows why the image's Job cannot start or, with no fault, that it is at work. An image
-// that has a result keeps it.
+// JobSeen sets the phase to Exporting, with the fault that keeps the image's Job from starting, if there is one.
+// An image that is Exported or Failed stays so.
 func JobSeen(image *v1alpha1.ClusterImage, fault *work.Fault, now time.Time) {
 	if fault == nil {
 		fault = &work.Fault{Reason: ReasonExporting, Message: fmt.Sprintf("Job %s is exporting the image.", image.Status.Job)}
 	}
-	// A cause is often worded anew at each look, which is not worth a write.
+	// Compare reasons only: the message of one cause often changes, which is not worth a status write.
 	if !HasResult(image) && (image.Status.Phase != v1alpha1.PhaseExporting || kube.Ready(image.Status.Conditions).Reason != fault.Reason) {
 		setPhase(image, v1alpha1.PhaseExporting, fault.Reason, fault.Message, now)
 	}
 }
 
-// Unanswered puts an image back in the queue, without using up an attempt.
+// Unanswered requeues an image whose Job ended without a result for it. It does not count as an attempt.
 func Unanswered(image *v1alpha1.ClusterImage, now time.Time) {
 	image.Status.Job = ""
 	setPending(image, now)
 }
 
-// SharedJobDied is Unanswered for one of several images, any of which may be to blame. It gets a Job of its own next.
+// SharedJobDied requeues an image whose Job died while exporting several. Any of them may have been the cause, so
+// each gets a Job of its own next.
 func SharedJobDied(image *v1alpha1.ClusterImage, now time.Time) {
 	image.Status.Isolated = true
 	Unanswered(image, now)
 }
 
-// Answered takes in what an export Job said about the image in a store.
+// Answered applies an export Job's result for the image. storeID identifies the store that the Job wrote to.
 func Answered(image *v1alpha1.ClusterImage, answer work.Answer, storeID string, now time.Time) {
-	takeResult(image, answer, storeID, now)
-	takeVerdict(image, answer, now)
+	applyResult(image, answer, storeID, now)
+	applyForeignVerdict(image, answer, now)
 }
 
-func takeResult(image *v1alpha1.ClusterImage, answer work.Answer, storeID string, now time.Time) {
+func applyResult(image *v1alpha1.ClusterImage, answer work.Answer, storeID string, now time.Time) {
 	if answer.Digest == "" && answer.Fault != nil {
 		if answer.Absent && image.Status.Phase == v1alpha1.PhaseExported {
 			Damaged(image, "an export found parts of it missing", now)
@@ -69,12 +71,12 @@ func takeResult(image *v1alpha1.ClusterImage, answer work.Answer, storeID string
 		Failed(image, *answer.Fault, storeID, now)
 		return
 	}
-	sourceSeenByExport(image, answer, now)
+	updateLastCopyFromExport(image, answer, now)
 	status := &image.Status
 	if status.Digest != answer.Digest || status.Size != answer.Size {
 		status.VerifiedAt = nil
 	}
-	// A Job answers "not public" whenever it is in doubt.
+	// A Job reports "not public" whenever it cannot tell, so an earlier true stands for the same digest.
 	status.Public = answer.Public || status.Public && status.Digest == answer.Digest
 	status.Digest = answer.Digest
 	status.Size = answer.Size
@@ -109,18 +111,18 @@ func Failed(image *v1alpha1.ClusterImage, fault work.Fault, storeID string, now 
 	}
 	noAccess := slices.Contains(accessFailures, fault.Reason)
 	if status.Damage != "" {
-		fault = repairFailed(image, fault)
+		fault = repairFault(image, fault)
 	}
 	if status.Move == v1alpha1.MoveRunning && !noAccess {
-		status.Move = "" // the digest has a ClusterImage of its own, and must not keep the tag from being saved
+		status.Move = "" // the digest has a ClusterImage of its own, and must not block the export of the tag
 	}
 	status.StoreID = storeID
 	countAttempt(image, fault.Final, now)
-	hurryIfAwaited(image, now)
+	shortenRetryIfAwaited(image, now)
 	setPhase(image, v1alpha1.PhaseFailed, fault.Reason, kube.Sentence(fault.Message), now)
 }
 
-// refreshFailed counts a failure to add to an image that the store holds.
+// refreshFailed counts a failed export of an image that is already stored, and so stays Exported.
 func refreshFailed(image *v1alpha1.ClusterImage, fault work.Fault, now time.Time) {
 	status := &image.Status
 	givenUp := fault.Final || fault.Reason == work.NotFound || status.Attempts+1 >= maxRefreshAttempts
@@ -136,8 +138,9 @@ func refreshFailed(image *v1alpha1.ClusterImage, fault work.Fault, now time.Time
 		fmt.Sprintf("The store holds the image as %s, but exporting it again failed: %s", status.Digest, kube.Sentence(fault.Message)), now)
 }
 
-// repairFailed words the failure of an export that was to repair the image.
-func repairFailed(image *v1alpha1.ClusterImage, cause work.Fault) work.Fault {
+// repairFault returns the fault to publish when an export fails to repair a damaged image. If the export was also
+// to move the tag and the tag is gone, it cancels the move.
+func repairFault(image *v1alpha1.ClusterImage, cause work.Fault) work.Fault {
 	status := &image.Status
 	if cause.Reason == work.NotFound && status.Move != "" {
 		status.Move = "" // it is the tag that is gone, and the next attempt asks for the digest
@@ -159,7 +162,7 @@ func countAttempt(image *v1alpha1.ClusterImage, last bool, now time.Time) {
 	}
 }
 
-// RetryDelay doubles from ten seconds to an hour.
+// RetryDelay is the wait after that many failed attempts. It doubles from ten seconds up to an hour.
 func RetryDelay(attempts int32) time.Duration {
 	return min(10*time.Second<<min(max(attempts-1, 0), 10), time.Hour)
 }

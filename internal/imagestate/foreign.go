@@ -11,7 +11,8 @@ import (
 	"github.com/imagevault/imagevault/internal/work"
 )
 
-// maxForeignDigests bounds the status. A digest that finds no room has no verdict, and so counts as missing.
+// maxForeignDigests bounds the size of the status. A digest beyond the limit gets no verdict, and so counts as not
+// backed up.
 const maxForeignDigests = 32
 
 // VerdictOn returns what a Job found out about a digest that a node reports, for this tag, under
@@ -33,7 +34,8 @@ func awaitsVerdict(tag *v1alpha1.ClusterImage) bool {
 	return slices.ContainsFunc(tag.Status.ForeignDigests, lacksVerdict)
 }
 
-// isNewForeign reports whether a pod runs a digest of another repository that the tag knows nothing of.
+// isNewForeign reports whether the node reported a digest of another repository that is not yet in the tag's
+// status.
 func isNewForeign(tag *v1alpha1.ClusterImage, seen Observation) bool {
 	if seen.ReportedAs == "" || seen.Digest == "" || seen.Digest.String() == tag.Status.Digest || indexOfForeign(tag, seen.Digest.String()) >= 0 {
 		return false
@@ -42,8 +44,8 @@ func isNewForeign(tag *v1alpha1.ClusterImage, seen Observation) bool {
 	return err == nil && !InRepository(ref, seen.ReportedAs)
 }
 
-// noteForeign asks for a Job to check each new digest of another repository.
-func noteForeign(tag *v1alpha1.ClusterImage, uses []Use, now time.Time) {
+// recordForeignDigests adds each new digest of another repository to the status, and schedules a Job to check it.
+func recordForeignDigests(tag *v1alpha1.ClusterImage, uses []Use, now time.Time) {
 	status := &tag.Status
 	outdated := func(f v1alpha1.ForeignDigest) bool {
 		return !lacksVerdict(f) && !slices.ContainsFunc(uses, func(u Use) bool { return u.Digest.String() == f.Digest })
@@ -66,7 +68,8 @@ func noteForeign(tag *v1alpha1.ClusterImage, uses []Use, now time.Time) {
 	}
 }
 
-// foreignToCheck is the reference, by digest, that the tag's next Job is to check, or empty. A report has room for only one.
+// foreignToCheck returns the foreign image, by digest, that the tag's next Job is to check, or "" if there is
+// none. A Job checks only one, because its report has no room for more.
 func foreignToCheck(tag *v1alpha1.ClusterImage) string {
 	if i := slices.IndexFunc(tag.Status.ForeignDigests, lacksVerdict); i >= 0 {
 		return tag.Status.ForeignDigests[i].ReportedAs
@@ -74,8 +77,9 @@ func foreignToCheck(tag *v1alpha1.ClusterImage) string {
 	return ""
 }
 
-// takeVerdict records a Job's verdict, once the rest of its answer has been taken in.
-func takeVerdict(tag *v1alpha1.ClusterImage, answer work.Answer, now time.Time) {
+// applyForeignVerdict records a Job's verdict on a foreign digest, and schedules another Job if more are waiting.
+// Call it after applyResult.
+func applyForeignVerdict(tag *v1alpha1.ClusterImage, answer work.Answer, now time.Time) {
 	status := &tag.Status
 	checked := indexOfForeign(tag, answer.Checked)
 	if checked >= 0 {

@@ -1,7 +1,7 @@
-// Package imagestate makes every change to the status of a ClusterImage, for both sides of the manager.
+// Package imagestate makes every change to the status of a ClusterImage, for both the webhook and the exporter.
 //
-// Each exported function that takes an event changes the given object in memory, from nothing but
-// its arguments. The caller writes the status. docs/architecture.md draws the states.
+// Each exported function that is named after an event changes the given object in memory, using nothing but its
+// arguments. The caller writes the status. docs/architecture.md draws the states.
 package imagestate
 
 import (
@@ -28,13 +28,14 @@ const (
 	ReasonOnlyCopyDamaged = "OnlyCopyDamaged"
 )
 
-// Exported reports whether the store has the image. Decide by this and not by the phase, which may
-// be that of an earlier store or come from a backup. The store may be nil.
+// Exported reports whether the store has the image. Use it in place of the phase, which may be about a store that
+// has been replaced, or come from a cluster backup. The store may be nil.
 func Exported(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore) bool {
 	return store != nil && image.Status.Phase == v1alpha1.PhaseExported && image.Status.StoreID == store.Status.ID && !Restored(image)
 }
 
-// Restored reports whether the status says Exported, but was written for an earlier object.
+// Restored reports whether the status says Exported but was restored from a cluster backup, and so was written for
+// an earlier object.
 func Restored(image *v1alpha1.ClusterImage) bool {
 	status := &image.Status
 	switch {
@@ -43,12 +44,13 @@ func Restored(image *v1alpha1.ClusterImage) bool {
 	case status.ExportedUID != "":
 		return status.ExportedUID != image.UID
 	}
-	// A status from a release that wrote no UID gives itself away by being older than its object.
+	// Earlier versions wrote no UID. Their status was restored if the export is older than the object.
 	return status.ExportedAt.Before(&image.CreationTimestamp)
 }
 
-// unchecked reports whether the digest comes from a restored status that no Job has confirmed yet.
-func unchecked(image *v1alpha1.ClusterImage) bool {
+// digestUnconfirmed reports whether the digest comes from a restored status that no Job has confirmed yet. Only
+// such a status has ExportedAt without the phase Exported.
+func digestUnconfirmed(image *v1alpha1.ClusterImage) bool {
 	return image.Status.Phase != v1alpha1.PhaseExported && image.Status.ExportedAt != nil
 }
 
@@ -62,7 +64,7 @@ func HasResult(image *v1alpha1.ClusterImage) bool {
 	return image.Status.Phase == v1alpha1.PhaseExported || image.Status.Phase == v1alpha1.PhaseFailed
 }
 
-// Queued reports whether a Job has the image or should get it, now or later.
+// Queued reports whether the image is assigned to a Job or needs one, now or later.
 func Queued(image *v1alpha1.ClusterImage) bool {
 	return image.Status.Job != "" || !HasResult(image) || image.Status.NextAttemptAt != nil || image.Requested() || image.Outrun()
 }
@@ -80,21 +82,23 @@ func setPhase(image *v1alpha1.ClusterImage, phase v1alpha1.Phase, reason, messag
 	meta.SetStatusCondition(&image.Status.Conditions, ready)
 }
 
-// setPending says why an image without a result waits for a Job.
+// setPending sets the phase to Pending, with the reason why the image waits for a Job. An image that is Exported
+// or Failed stays so.
 func setPending(image *v1alpha1.ClusterImage, now time.Time) {
 	switch damage := image.Status.Damage; {
 	case HasResult(image):
 	case damage != "":
 		setPhase(image, v1alpha1.PhasePending, ReasonDamaged, fmt.Sprintf("The stored copy is damaged: %s. Waiting for a Job to repair it.", damage), now)
-	case unchecked(image):
+	case digestUnconfirmed(image):
 		setPhase(image, v1alpha1.PhasePending, ReasonRestored, "This status was restored from a backup. Waiting for a Job to check that the store still has the image.", now)
 	default:
 		setPhase(image, v1alpha1.PhasePending, ReasonPending, "Waiting for an export Job.", now)
 	}
 }
 
-// withdraw takes back the result, and with it all that was known about the stored copy but its digest.
-func withdraw(image *v1alpha1.ClusterImage) {
+// resetResult returns the image to Pending, and clears the record of its export, verification and failures. The
+// digest stays, so that the next export can ask for the same content.
+func resetResult(image *v1alpha1.ClusterImage) {
 	status := &image.Status
 	status.Phase = v1alpha1.PhasePending
 	status.ExportedAt = nil

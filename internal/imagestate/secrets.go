@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// secretsPerNamespace is how many of each namespace's Secrets there is room for, however many use the image.
+	// secretsPerNamespace is how much each namespace that uses an image adds to the limit on its Secrets.
 	secretsPerNamespace = 4
 	// maxSecrets bounds the size of the status, and the Secrets that an export has to read.
 	maxSecrets = 256
@@ -18,67 +18,67 @@ const (
 	maxExportSecrets = 2 * (maxSecrets + v1alpha1.MaxImagePullSecrets)
 )
 
-// tenant is the uses of an image in one namespace.
-type tenant struct {
+// namespaceSecrets is the pull secrets of one namespace's uses of an image.
+type namespaceSecrets struct {
 	namespace string
 	secrets   []string
-	// proved is true if a node has started the image for it, or a pod of it is held back.
-	proved bool
+	// active is true if a node has started the image for this namespace, or one of its pods waits for the export.
+	active bool
 	newest time.Time
 }
 
-// PullSecrets chooses the Secrets to try for an image. The namespaces take turns, so that none can
-// crowd out another's.
+// PullSecrets chooses the Secrets to try for an image. It takes them round-robin from the namespaces, so that none
+// can crowd out another's.
 func PullSecrets(uses []Use) (secrets []v1alpha1.SecretReference) {
-	tenants := tenantsOf(uses)
-	room := min(max(secretsPerNamespace*len(tenants), v1alpha1.MaxImagePullSecrets), maxSecrets)
-	for turn := range v1alpha1.MaxImagePullSecrets {
-		for _, each := range tenants {
-			if turn < len(each.secrets) && len(secrets) < room {
-				secrets = append(secrets, v1alpha1.SecretReference{Namespace: each.namespace, Name: each.secrets[turn]})
+	groups := groupByNamespace(uses)
+	limit := min(max(secretsPerNamespace*len(groups), v1alpha1.MaxImagePullSecrets), maxSecrets)
+	for round := range v1alpha1.MaxImagePullSecrets {
+		for _, group := range groups {
+			if round < len(group.secrets) && len(secrets) < limit {
+				secrets = append(secrets, v1alpha1.SecretReference{Namespace: group.namespace, Name: group.secrets[round]})
 			}
 		}
 	}
 	return secrets
 }
 
-// tenantsOf lists the namespaces that have Secrets, by name. If there are too many, it keeps those
-// that run the image or wait for it, and then those with the newest pods.
-func tenantsOf(uses []Use) []tenant {
-	byNamespace := map[string]tenant{}
+// groupByNamespace returns the Secrets of each namespace that has any, sorted by namespace. If there are too many
+// namespaces, it keeps those that run the image or wait for it, and then those with the newest pods.
+func groupByNamespace(uses []Use) []namespaceSecrets {
+	byNamespace := map[string]namespaceSecrets{}
 	for _, use := range uses {
 		if len(use.PullSecrets) == 0 {
 			continue
 		}
-		each := byNamespace[use.Namespace]
-		each.namespace = use.Namespace
-		each.secrets = append(each.secrets, use.PullSecrets...)
-		each.proved = each.proved || use.Started || use.Awaited
-		if use.Since.After(each.newest) {
-			each.newest = use.Since
+		group := byNamespace[use.Namespace]
+		group.namespace = use.Namespace
+		group.secrets = append(group.secrets, use.PullSecrets...)
+		group.active = group.active || use.Started || use.Awaited
+		if use.Since.After(group.newest) {
+			group.newest = use.Since
 		}
-		byNamespace[use.Namespace] = each
+		byNamespace[use.Namespace] = group
 	}
-	byName := func(a, b tenant) int { return cmp.Compare(a.namespace, b.namespace) }
-	tenants := slices.SortedFunc(maps.Values(byNamespace), func(a, b tenant) int {
+	byName := func(a, b namespaceSecrets) int { return cmp.Compare(a.namespace, b.namespace) }
+	groups := slices.SortedFunc(maps.Values(byNamespace), func(a, b namespaceSecrets) int {
 		switch {
-		case a.proved == b.proved:
+		case a.active == b.active:
 			return cmp.Or(b.newest.Compare(a.newest), byName(a, b))
-		case a.proved:
+		case a.active:
 			return -1
 		}
 		return 1
 	})
-	tenants = tenants[:min(len(tenants), maxSecrets)]
-	for i := range tenants {
-		tenants[i].secrets = slices.Compact(slices.Sorted(slices.Values(tenants[i].secrets)))
+	groups = groups[:min(len(groups), maxSecrets)]
+	for i := range groups {
+		groups[i].secrets = slices.Compact(slices.Sorted(slices.Values(groups[i].secrets)))
 	}
-	slices.SortFunc(tenants, byName)
-	return tenants
+	slices.SortFunc(groups, byName)
+	return groups
 }
 
-// usesOf lets recorded Secrets compete with those of current pods.
-func usesOf(secrets []v1alpha1.SecretReference) (uses []Use) {
+// secretsAsUses wraps recorded Secrets, so that PullSecrets can choose among them and those of current pods.
+func secretsAsUses(secrets []v1alpha1.SecretReference) (uses []Use) {
 	for _, secret := range secrets {
 		uses = append(uses, Use{Request: Request{Namespace: secret.Namespace, PullSecrets: []string{secret.Name}}})
 	}

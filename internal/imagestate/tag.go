@@ -16,9 +16,9 @@ import (
 // maxRanAs is enough to show that a digest has run under more than one name.
 const maxRanAs = 2
 
-// noteRunning asks for the stored tag to follow the newest pod. A pod that is older than the last one
-// to move the tag does not move it back.
-func noteRunning(image *v1alpha1.ClusterImage, uses []Use) {
+// recordRunningDigest sets status.running to the digest of the newest pod, so that the stored tag follows it. A
+// pod that is older than the last one to move the tag does not move it back.
+func recordRunningDigest(image *v1alpha1.ClusterImage, uses []Use) {
 	var newest Observation
 	for _, use := range uses {
 		if use.Started && use.Digest != "" && (newest.Digest == "" || cmp.Or(use.Since.Compare(newest.Since), cmp.Compare(use.Digest, newest.Digest)) > 0) {
@@ -40,11 +40,11 @@ func movesTag(image *v1alpha1.ClusterImage, seen Observation) bool {
 	return seen.Digest.String() != image.Status.Digest
 }
 
-// moveOf says why the next export may move the stored tag, if it may.
-func moveOf(image *v1alpha1.ClusterImage) v1alpha1.Move {
+// moveReason returns why the next export may point the stored tag at another digest, or "" if it may not.
+func moveReason(image *v1alpha1.ClusterImage) v1alpha1.Move {
 	status := &image.Status
 	switch {
-	// A request on an object that was never tried may be an old one, whose status has been lost.
+	// Ignore a request on an object that was never tried: it may be an old annotation, restored without its status.
 	case image.Requested() && (status.Digest != "" || status.Attempts > 0):
 		return v1alpha1.MoveRequested
 	case image.Outrun():
@@ -53,10 +53,11 @@ func moveOf(image *v1alpha1.ClusterImage) v1alpha1.Move {
 	return status.Move
 }
 
-// beginMove keeps the reason for a move until it is done, and has it acted on only once.
+// beginMove records the reason for a move in the status, where it stays until the move is done, and marks the
+// running digest as tried so that it starts only one move.
 func beginMove(image *v1alpha1.ClusterImage, now time.Time) {
 	status := &image.Status
-	status.Move = moveOf(image)
+	status.Move = moveReason(image)
 	if status.Running != nil {
 		status.Running.Tried = true
 	} else if status.Move == v1alpha1.MoveRequested && status.Digest != "" {
@@ -65,8 +66,9 @@ func beginMove(image *v1alpha1.ClusterImage, now time.Time) {
 	}
 }
 
-// Order says what the Job that has claimed the image is to store under its reference. Only a pod
-// that ran or a request moves a stored tag, so a status that knows no digest for sure defers to the store.
+// Order returns the image's entry in the order of its export Job, which says what to store under its reference.
+// Only a running pod or a request may move a stored tag. So if the status has no confirmed digest, the Job is told
+// to keep the one that the store already has for the tag.
 func Order(image *v1alpha1.ClusterImage, ref imageref.Ref, now time.Time) work.Image {
 	order := work.Image{Reference: ref.String(), Foreign: foreignToCheck(image)}
 	status := &image.Status
@@ -75,7 +77,7 @@ func Order(image *v1alpha1.ClusterImage, ref imageref.Ref, now time.Time) work.I
 		order.Digest = status.Running.Digest
 		order.Running = true
 		order.OtherName = status.Running.ReportedAs
-		if status.Digest == "" || unchecked(image) { // a newer pod may have moved the tag before the status was lost
+		if status.Digest == "" || digestUnconfirmed(image) { // a newer pod may have moved the tag before the status was lost
 			order.Keep = work.KeepOwn
 			order.KeepAfter = status.Running.Since.Unix()
 		}
@@ -86,8 +88,8 @@ func Order(image *v1alpha1.ClusterImage, ref imageref.Ref, now time.Time) work.I
 		order.Digest = status.Digest
 	}
 	switch {
-	case ref.Digest != "" || order.Digest != "" && !unchecked(image):
-	case image.Awaited(now) && !unchecked(image):
+	case ref.Digest != "" || order.Digest != "" && !digestUnconfirmed(image):
+	case image.Awaited(now) && !digestUnconfirmed(image):
 		order.Keep = work.KeepOwn // the pod is about to pull what the registry has, and another holder's copy may be old
 	default:
 		order.Keep = work.KeepAny
@@ -95,8 +97,8 @@ func Order(image *v1alpha1.ClusterImage, ref imageref.Ref, now time.Time) work.I
 	return order
 }
 
-// StandsFor is the digest that a tag's ClusterImage has stored or, before its first export, is about
-// to. Every other digest that runs under the tag needs a ClusterImage of its own.
+// StandsFor returns the digest that a tag's ClusterImage backs up: the stored one or, before the first export, the
+// one about to be stored. Every other digest that runs under the tag needs a ClusterImage of its own.
 func StandsFor(tag *v1alpha1.ClusterImage, ref imageref.Ref) digest.Digest {
 	status := &tag.Status
 	if running := status.Running; status.Digest == "" && status.Phase != v1alpha1.PhaseFailed && running != nil && InRepository(ref, running.ReportedAs) {
@@ -105,8 +107,8 @@ func StandsFor(tag *v1alpha1.ClusterImage, ref imageref.Ref) digest.Digest {
 	return digest.Digest(status.Digest)
 }
 
-// Left returns the digest that a tag's ClusterImage no longer stands for after a change, if any. Give
-// it a ClusterImage of its own, with Inherited, before that change is written.
+// Left returns the digest that a tag's ClusterImage backed up before a change and no longer does, if any. The
+// caller must give that digest a ClusterImage of its own, with Inherited, before it writes the change.
 func Left(before, after *v1alpha1.ClusterImage, ref imageref.Ref) digest.Digest {
 	if was := StandsFor(before, ref); ref.Digest == "" && was != StandsFor(after, ref) {
 		return was
@@ -114,7 +116,7 @@ func Left(before, after *v1alpha1.ClusterImage, ref imageref.Ref) digest.Digest 
 	return ""
 }
 
-// InRepository reports whether a digest that a node reported under some other name, or none, is one of ref's repository.
+// InRepository reports whether reportedAs, a node's name for an image, is empty or in ref's repository.
 func InRepository(ref imageref.Ref, reportedAs string) bool {
 	if reportedAs == "" {
 		return true
@@ -123,22 +125,22 @@ func InRepository(ref imageref.Ref, reportedAs string) bool {
 	return err == nil && other.Repository() == ref.Repository()
 }
 
-// Inherited gives the ClusterImage of a digest what the tag that has left it knew.
+// Inherited copies a tag's pull secrets to the ClusterImage of a digest that ran under it, and records the use.
 func Inherited(image, tag *v1alpha1.ClusterImage, ref imageref.Ref, now time.Time) {
 	RanAs(image, ref)
 	status := &image.Status
 	if status.LastUsedAt == nil {
 		status.LastUsedAt = at(now)
 	}
-	status.ImagePullSecrets = PullSecrets(usesOf(slices.Concat(status.ImagePullSecrets, tag.Status.ImagePullSecrets)))
+	status.ImagePullSecrets = PullSecrets(secretsAsUses(slices.Concat(status.ImagePullSecrets, tag.Status.ImagePullSecrets)))
 	status.ExportPullSecrets = addExportSecrets(status.ExportPullSecrets, tag.Status.ExportPullSecrets)
 }
 
-// RanAs notes on the ClusterImage of a digest that it has run under a reference. Call it before Used.
+// RanAs records on the ClusterImage of a digest that it has run under a reference. Call it before Used.
 func RanAs(image *v1alpha1.ClusterImage, ref imageref.Ref) {
 	status := &image.Status
 	if len(status.RanAs) == 0 && ref.Digest != "" {
-		return // no tag has a claim that this could contest
+		return // the list matters only once the digest has run under a tag
 	}
 	if len(status.RanAs) == 0 && status.LastUsedAt != nil {
 		status.RanAs = []string{image.Spec.Image} // something used it before this tag did

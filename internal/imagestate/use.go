@@ -12,14 +12,14 @@ import (
 // ResyncInterval is how often every image in use must be given to Used, to keep its LastUsedAt fresh.
 const ResyncInterval = time.Hour
 
-// awaitedInterval is how old AwaitedAt gets, at most, while a pod is held back.
-const awaitedInterval = 10 * time.Minute
+// awaitedRefreshInterval is how often AwaitedAt is updated while a pod is gated or denied.
+const awaitedRefreshInterval = 10 * time.Minute
 
-// Request is all that a pod's spec may tell about an image. The pod may never exist.
+// Request is what a pod's spec says about an image. It may come from admission, so the pod may never exist.
 type Request struct {
 	Namespace   string
 	PullSecrets []string
-	// Awaited is true if the pod is held back until the image is exported.
+	// Awaited is true if the pod is gated or denied until the image is exported.
 	Awaited bool
 }
 
@@ -29,7 +29,8 @@ type Observation struct {
 	Since time.Time
 	// Started is true if a node has made a container from the image that the pod names now.
 	Started bool
-	// Digest is what the node reports under a bare tag, and ReportedAs any other name that it gives the image.
+	// Digest is what the node reports for a tag with no digest. ReportedAs is the node's name for the image, if
+	// that is not the tag.
 	Digest     digest.Digest
 	ReportedAs string
 }
@@ -40,49 +41,51 @@ type Use struct {
 	Observation
 }
 
-// Equal ignores the age of the pods, so that the replicas of a workload are one use.
+// Equal compares all but the age of the pods, so that the replicas of a workload are one use.
 func (u Use) Equal(other Use) bool {
 	other.Since = u.Since
 	return u.Observation == other.Observation && u.Namespace == other.Namespace && u.Awaited == other.Awaited && slices.Equal(u.PullSecrets, other.PullSecrets)
 }
 
-// Used takes in all the current uses of the image's own reference. An exported image changes only
-// every few hours or when another digest runs, so that known images cost no writes.
+// Used updates the status from all the current uses of the image's own reference. To limit writes, an exported
+// image changes only every few hours, or when another digest runs.
 func Used(image *v1alpha1.ClusterImage, uses []Use, now time.Time) {
-	stale := usageIsStale(image, now)
+	stale := lastUseIsStale(image, now)
 	Covers(image, now)
-	noteRunning(image, uses)
-	noteForeign(image, uses, now)
+	recordRunningDigest(image, uses)
+	recordForeignDigests(image, uses, now)
 	status := &image.Status
 	if status.Phase == v1alpha1.PhaseExported && !stale && !image.Outrun() && !awaitsVerdict(image) && image.Annotations[v1alpha1.AnnotationRequestedAt] == "" {
 		return
 	}
-	if status.Phase != v1alpha1.PhaseExported && awaitingIsStale(image, now) && slices.ContainsFunc(uses, func(u Use) bool { return u.Awaited }) {
+	if status.Phase != v1alpha1.PhaseExported && awaitedAtIsStale(image, now) && slices.ContainsFunc(uses, func(u Use) bool { return u.Awaited }) {
 		status.AwaitedAt = at(now)
 	}
-	// A pod that was denied does not exist, and one that ran a digest may be gone. Only the status has their Secrets.
-	if image.Awaited(now) || moveOf(image) == v1alpha1.MoveRunning || awaitsVerdict(image) || len(status.RanAs) > 0 && status.Phase != v1alpha1.PhaseExported {
-		uses = slices.Concat(uses, usesOf(status.ImagePullSecrets))
+	// Keep the recorded Secrets while an export may need them: a denied pod never existed, and the pod
+	// that ran a digest may be gone, so uses does not have theirs.
+	if image.Awaited(now) || moveReason(image) == v1alpha1.MoveRunning || awaitsVerdict(image) || len(status.RanAs) > 0 && status.Phase != v1alpha1.PhaseExported {
+		uses = slices.Concat(uses, secretsAsUses(status.ImagePullSecrets))
 	}
 	status.ImagePullSecrets = PullSecrets(uses)
 }
 
-// Covers notes a use of another reference that has the image's digest.
+// Covers refreshes the image's last use, and nothing else. It is for a pod that uses the image's digest under
+// another reference.
 func Covers(image *v1alpha1.ClusterImage, now time.Time) {
-	if usageIsStale(image, now) {
+	if lastUseIsStale(image, now) {
 		image.Status.LastUsedAt = at(now)
 		image.Status.Disuse = nil
 	}
 }
 
-// IsNews reports whether a use may change the image. It is cheap enough for admission.
+// IsNews reports whether passing the use to Used may change the status. It is cheap enough for admission.
 func IsNews(image *v1alpha1.ClusterImage, use Use, now time.Time) bool {
 	switch {
-	case usageIsStale(image, now) || movesTag(image, use.Observation) || isNewForeign(image, use.Observation):
+	case lastUseIsStale(image, now) || movesTag(image, use.Observation) || isNewForeign(image, use.Observation):
 		return true
 	case image.Status.Phase == v1alpha1.PhaseExported:
 		return false
-	case use.Awaited && awaitingIsStale(image, now):
+	case use.Awaited && awaitedAtIsStale(image, now):
 		return true
 	}
 	return slices.ContainsFunc(use.PullSecrets, func(name string) bool {
@@ -90,17 +93,17 @@ func IsNews(image *v1alpha1.ClusterImage, use Use, now time.Time) bool {
 	})
 }
 
-func awaitingIsStale(image *v1alpha1.ClusterImage, now time.Time) bool {
-	return image.Status.AwaitedAt == nil || now.Sub(image.Status.AwaitedAt.Time) > awaitedInterval
+func awaitedAtIsStale(image *v1alpha1.ClusterImage, now time.Time) bool {
+	return image.Status.AwaitedAt == nil || now.Sub(image.Status.AwaitedAt.Time) > awaitedRefreshInterval
 }
 
-func usageIsStale(image *v1alpha1.ClusterImage, now time.Time) bool {
+func lastUseIsStale(image *v1alpha1.ClusterImage, now time.Time) bool {
 	lastUsed := image.Status.LastUsedAt
 	return lastUsed == nil || image.Status.Disuse != nil || now.Sub(lastUsed.Time) > v1alpha1.UsageInterval-ResyncInterval
 }
 
-// WantedBySnapshot gives the image a snapshot's Secrets and keeps it from expiring. A failure from
-// before the snapshot started is tried again.
+// WantedBySnapshot adds a snapshot's Secrets to the image and keeps it from expiring. If the image failed before
+// the snapshot started, it is retried now.
 func WantedBySnapshot(image *v1alpha1.ClusterImage, secrets []v1alpha1.SecretReference, started, now time.Time) {
 	Covers(image, now)
 	status := &image.Status

@@ -11,18 +11,18 @@ import (
 	"github.com/imagevault/imagevault/internal/work"
 )
 
-// StoreSeen brings an image that no Job has into line with its store, which is nil if it does not exist.
+// StoreSeen updates an image that has no Job from the state of its store, which is nil if it does not exist.
 func StoreSeen(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, now time.Time) {
 	ref, err := imageref.Parse(image.Spec.Image)
 	if err != nil {
 		setPhase(image, v1alpha1.PhaseFailed, "InvalidReference", err.Error(), now)
 		return
 	}
-	doubtResult(image, store, now)
+	resetStaleResult(image, store, now)
 	ready := kube.Ready(image.Status.Conditions)
 	switch blocked := Obstacle(store, ref.Host); {
 	case HasResult(image):
-		setPhase(image, image.Status.Phase, ready.Reason, ready.Message, now) // it holds for this generation too
+		setPhase(image, image.Status.Phase, ready.Reason, ready.Message, now) // updates observedGeneration
 	case blocked.Reason != "":
 		setPhase(image, v1alpha1.PhasePending, blocked.Reason, fmt.Sprintf("ImageStore %s %s", image.Spec.Store, blocked.Message), now)
 	case store.JobsStuck() != nil:
@@ -30,19 +30,20 @@ func StoreSeen(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, now tim
 	case ready.Reason != ReasonPending:
 		setPending(image, now)
 	}
-	hurryIfAwaited(image, now)
-	if store != nil && image.Status.Phase == v1alpha1.PhaseExported && widened(image.Status.ChosenPlatforms, store.Spec.Platforms) {
+	shortenRetryIfAwaited(image, now)
+	if store != nil && image.Status.Phase == v1alpha1.PhaseExported && addsPlatform(image.Status.ChosenPlatforms, store.Spec.Platforms) {
 		RetryNow(image, now)
 	}
 }
 
-// doubtResult withdraws a result that is not about this store, or not about this object.
-func doubtResult(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, now time.Time) {
+// resetStaleResult returns the image to Pending if its status was restored from a cluster backup, or is about a
+// store that has been replaced.
+func resetStaleResult(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, now time.Time) {
 	switch status := &image.Status; {
 	case Restored(image):
 		exportedAt := status.ExportedAt
-		withdraw(image)
-		status.ExportedAt = exportedAt // beside another phase than Exported, this marks the digest as unchecked
+		resetResult(image)
+		status.ExportedAt = exportedAt // see digestUnconfirmed
 		// A move that was under way at the time of the backup may have been overtaken since.
 		status.Move = ""
 		status.HandledRequest = image.Annotations[v1alpha1.AnnotationRequestedAt]
@@ -50,7 +51,7 @@ func doubtResult(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, now t
 			status.Running.Tried = true
 		}
 	case store != nil && HasResult(image) && OfEarlierStore(image, store):
-		withdraw(image)
+		resetResult(image)
 	default:
 		return
 	}
@@ -61,28 +62,29 @@ func doubtResult(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, now t
 	setPending(image, now)
 }
 
-// widened reports whether a choice of platforms has gained one. An empty choice is all of them.
-func widened(was, is []v1alpha1.Platform) bool {
-	return len(was) > 0 && (len(is) == 0 || slices.ContainsFunc(is, func(p v1alpha1.Platform) bool { return !slices.Contains(was, p) }))
+// addsPlatform reports whether after selects a platform that before did not. An empty list selects all.
+func addsPlatform(before, after []v1alpha1.Platform) bool {
+	return len(before) > 0 && (len(after) == 0 || slices.ContainsFunc(after, func(p v1alpha1.Platform) bool { return !slices.Contains(before, p) }))
 }
 
-// RetryNow makes an image due whose last attempt might end differently now.
+// RetryNow makes the next attempt due now. It is for when something has changed that may change the result.
 func RetryNow(image *v1alpha1.ClusterImage, now time.Time) {
 	if next := image.Status.NextAttemptAt; next == nil || next.After(now) {
-		image.Status.NextAttemptAt = at(now.Truncate(time.Second)) // as it is saved
+		image.Status.NextAttemptAt = at(now.Truncate(time.Second)) // the API server keeps whole seconds
 	}
 }
 
-// hurryIfAwaited keeps a pod from waiting out a long back-off after the fault is gone.
-func hurryIfAwaited(image *v1alpha1.ClusterImage, now time.Time) {
+// shortenRetryIfAwaited caps the retry delay while a pod waits for the image, so that the pod starts soon after
+// the fault is fixed.
+func shortenRetryIfAwaited(image *v1alpha1.ClusterImage, now time.Time) {
 	soon := now.Add(30 * time.Second)
 	if next := image.Status.NextAttemptAt; next != nil && image.Awaited(now) && next.After(soon) {
 		image.Status.NextAttemptAt = at(soon)
 	}
 }
 
-// Obstacle says why a store, which may be nil, takes no export from a host now. The message continues
-// "ImageStore NAME". With no obstacle it is the zero value.
+// Obstacle returns why images of a registry host cannot be exported to the store now, or the zero value if they
+// can. The store may be nil. The message completes a sentence that starts with "ImageStore NAME".
 func Obstacle(store *v1alpha1.ImageStore, host string) work.Fault {
 	switch {
 	case store == nil:
@@ -99,7 +101,7 @@ func Obstacle(store *v1alpha1.ImageStore, host string) work.Fault {
 	return work.Fault{}
 }
 
-// PausedUntil is the zero time for a registry that is not paused.
+// PausedUntil returns when exports from a registry host resume, or the zero time if they are not paused.
 func PausedUntil(store *v1alpha1.ImageStore, host string) time.Time {
 	for _, paused := range store.Status.PausedRegistries {
 		if paused.Host == host {

@@ -1,4 +1,4 @@
-// Package keyring finds an image's logins in pull secrets, by the kubelet's rules.
+// Package keyring finds an image's credentials in pull secrets, by the kubelet's rules.
 package keyring
 
 import (
@@ -12,14 +12,14 @@ import (
 	"github.com/imagevault/imagevault/internal/work"
 )
 
-// Entry is one login and the images that it is for.
+// Entry is one credential of a pull secret, and the images that it is for.
 type Entry struct {
 	host, port, pathPrefix string
-	login                  work.Login
+	credential             work.Login
 }
 
 // newEntry reads a key such as "https://registry.test/v1/" or "*.example.com:5000/team".
-func newEntry(key string, login work.Login) (Entry, bool) {
+func newEntry(key string, credential work.Login) (Entry, bool) {
 	if !strings.HasPrefix(key, "https://") && !strings.HasPrefix(key, "http://") {
 		key = "https://" + key
 	}
@@ -31,7 +31,7 @@ func newEntry(key string, login work.Login) (Entry, bool) {
 	if strings.HasPrefix(prefix, "/v1/") || strings.HasPrefix(prefix, "/v2/") {
 		prefix = prefix[len("/v1"):]
 	}
-	return Entry{address.Hostname(), address.Port(), strings.TrimPrefix(prefix, "/"), login}, true
+	return Entry{address.Hostname(), address.Port(), strings.TrimPrefix(prefix, "/"), credential}, true
 }
 
 func (e Entry) key() string {
@@ -49,20 +49,20 @@ func (e Entry) matches(ref imageref.Ref) bool {
 		slices.EqualFunc(strings.Split(e.host, "."), strings.Split(address.Hostname(), "."), labelMatches)
 }
 
-// Lookup returns the distinct logins that match the image, the most specific first.
+// Lookup returns the distinct credentials that match the image, the most specific first.
 func Lookup(entries []Entry, ref imageref.Ref) []work.Login {
 	matching := filter(entries, func(e Entry) bool { return e.matches(ref) })
 	if len(matching) == 0 && ref.Host == "docker.io" {
 		matching = filter(entries, func(e Entry) bool { return e.key() == "index.docker.io" })
 	}
 	slices.SortStableFunc(matching, func(a, b Entry) int { return cmp.Compare(b.key(), a.key()) })
-	var logins []work.Login
+	var credentials []work.Login
 	for _, entry := range matching {
-		if !slices.Contains(logins, entry.login) {
-			logins = append(logins, entry.login)
+		if !slices.Contains(credentials, entry.credential) {
+			credentials = append(credentials, entry.credential)
 		}
 	}
-	return logins
+	return credentials
 }
 
 func filter(entries []Entry, keep func(Entry) bool) []Entry {

@@ -28,11 +28,11 @@ func Read(secret *corev1.Secret) ([]Entry, error) {
 	}
 	var entries []Entry
 	for _, key := range slices.Sorted(maps.Keys(auths)) {
-		login, err := auths[key].login()
+		credential, err := auths[key].credential()
 		if err != nil {
 			return nil, err
 		}
-		if entry, ok := newEntry(key, login); ok {
+		if entry, ok := newEntry(key, credential); ok {
 			entries = append(entries, entry)
 		}
 	}
@@ -58,7 +58,7 @@ func decode(secret *corev1.Secret) (map[string]dockerAuth, error) {
 	return config.Auths, nil
 }
 
-func (a dockerAuth) login() (work.Login, error) {
+func (a dockerAuth) credential() (work.Login, error) {
 	if a.Auth == "" {
 		return work.Login{Username: a.Username, Password: a.Password}, nil
 	}

@@ -15,7 +15,8 @@ func Event(recorder events.EventRecorder, object runtime.Object, eventType, reas
 	if len(message) > maxEventBytes {
 		message = strings.ToValidUTF8(message[:maxEventBytes-3], "") + "..."
 	}
-	// The recorder takes events that differ only in their message for repeats, and keeps the first.
+	// The recorder merges events that differ only in their message, and keeps the first message.
+	// Hashing the message into the action keeps them apart.
 	action := reason + "-" + Hash(message)
 	recorder.Eventf(object, nil, eventType, reason, action, "%s", message)
 }

@@ -12,23 +12,24 @@ import (
 // SetGauge reports one value of a gauge.
 type SetGauge func(gauge *prometheus.Desc, value float64, labels ...string)
 
-// Measuring takes time in proportion to the cluster, and anyone may scrape. Values are therefore used
-// again for reuseFactor times as long as they took, which leaves the CPU to admission.
+// Measuring takes time in proportion to the size of the cluster, and anyone may scrape. Values are therefore
+// cached for cacheFactor times as long as they took to measure, which leaves the CPU to admission.
 const (
-	reuseFactor  = 100
-	longestReuse = time.Minute
+	cacheFactor  = 100
+	maxCacheTime = time.Minute
 )
 
-// ClusterGauges describe the cluster. They are measured from the caches when scraped, so they are
-// right after a restart or a deletion, and only by the leader, so that replicas do not add up.
+// ClusterGauges is a Prometheus collector for gauges that describe the whole cluster. They are computed from the
+// informer caches at scrape time, so they are right after a restart or a deletion. Only the leader reports them,
+// so that a sum over replicas counts nothing twice.
 type ClusterGauges struct {
 	Elected <-chan struct{}
 	Gauges  []*prometheus.Desc
 	Measure func(context.Context, SetGauge) error
 
-	mutex     sync.Mutex
-	values    []prometheus.Metric
-	goodUntil time.Time
+	mutex       sync.Mutex
+	values      []prometheus.Metric
+	cachedUntil time.Time
 }
 
 // Describe implements prometheus.Collector.
@@ -58,10 +59,10 @@ func (c *ClusterGauges) current() (values []prometheus.Metric, _ error) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	began := time.Now()
-	if began.Before(c.goodUntil) {
+	if began.Before(c.cachedUntil) {
 		return c.values, nil
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second) // a cache that is filling blocks
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second) // reads block until the informer cache has synced
 	defer cancel()
 	err := c.Measure(ctx, func(gauge *prometheus.Desc, value float64, labels ...string) {
 		values = append(values, prometheus.MustNewConstMetric(gauge, prometheus.GaugeValue, value, labels...))
@@ -69,13 +70,14 @@ func (c *ClusterGauges) current() (values []prometheus.Metric, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	c.values, c.goodUntil = values, time.Now().Add(min(reuseFactor*time.Since(began), longestReuse))
+	c.values = values
+	c.cachedUntil = time.Now().Add(min(cacheFactor*time.Since(began), maxCacheTime))
 	return values, nil
 }
 
-// OneIf is a truth as a gauge has it.
-func OneIf(holds bool) float64 {
-	if holds {
+// OneIf converts a boolean to a gauge value, 1 or 0.
+func OneIf(condition bool) float64 {
+	if condition {
 		return 1
 	}
 	return 0

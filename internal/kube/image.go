@@ -20,8 +20,8 @@ type Images struct {
 	Live client.Reader
 }
 
-// Ensure returns the ClusterImage of a reference in a store, creating it if there is none. The
-// namespace is the one that brought the image, if any did.
+// Ensure returns the ClusterImage of a reference in a store, creating it if there is none. A new one is labelled
+// as first seen in namespace, unless that is empty.
 func (i Images) Ensure(ctx context.Context, store string, ref imageref.Ref, namespace string) (*v1alpha1.ClusterImage, error) {
 	image := &v1alpha1.ClusterImage{
 		ObjectMeta: metav1.ObjectMeta{Name: ImageName(store, ref)},
@@ -39,8 +39,8 @@ func (i Images) Ensure(ctx context.Context, store string, ref imageref.Ref, name
 	return image, err
 }
 
-// Update changes the status of an image, starting from a copy that may be stale and that it leaves
-// alone. After a conflict it calls change again. It returns the status from before and after the write.
+// Update applies change to a copy of known, which may be stale, and writes the status. After a conflict it reads
+// the image from the API server and calls change again. It returns the image from before and after the write.
 func (i Images) Update(ctx context.Context, known *v1alpha1.ClusterImage, change func(*v1alpha1.ClusterImage) error) (before, after *v1alpha1.ClusterImage, err error) {
 	before = known
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {

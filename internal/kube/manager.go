@@ -1,4 +1,4 @@
-// Package kube holds what the pod side and the store side of the manager both need from Kubernetes.
+// Package kube holds the Kubernetes helpers that the webhook, the exporter and certs share.
 package kube
 
 import (

@@ -9,12 +9,12 @@ import (
 	"github.com/imagevault/imagevault/internal/imageref"
 )
 
-var unfitForName = regexp.MustCompile(`[^a-z0-9]*[^a-z0-9.][^a-z0-9]*|\.{2,}`)
+var invalidInName = regexp.MustCompile(`[^a-z0-9]*[^a-z0-9.][^a-z0-9]*|\.{2,}`)
 
 // ImageName names the ClusterImage of a reference in a store: a readable part and a hash. It is at
 // most 63 characters long, and is never parsed.
 func ImageName(store string, ref imageref.Ref) string {
-	readable := unfitForName.ReplaceAllString(strings.ToLower(ref.String()), "-")
+	readable := invalidInName.ReplaceAllString(strings.ToLower(ref.String()), "-")
 	readable = strings.Trim(readable[:min(len(readable), 46)], "-.")
 	return strings.TrimPrefix(readable+"-", "-") + Hash(store, ref.String())
 }

@@ -2,7 +2,7 @@ package kube
 
 import corev1 "k8s.io/api/core/v1"
 
-// Restricted lets a container pass Pod Security "restricted".
+// Restricted returns a container security context that meets the Pod Security Standard "restricted".
 func Restricted() *corev1.SecurityContext {
 	return &corev1.SecurityContext{
 		RunAsNonRoot:             new(true),

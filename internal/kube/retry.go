@@ -8,7 +8,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// RetryWithin backs off from failures, but not so far that recovery from an outage drags on.
+// RetryWithin returns an exponential back-off that is capped at longest, so that a controller recovers soon after
+// an outage.
 func RetryWithin(longest time.Duration) workqueue.TypedRateLimiter[reconcile.Request] {
 	return workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, longest)
 }

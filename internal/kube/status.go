@@ -29,8 +29,8 @@ func SetReady(conditions *[]metav1.Condition, generation int64, status metav1.Co
 	})
 }
 
-// DropDefaultReady removes the schema's default Ready condition. It carries no real time, and would
-// keep that while the status is the same.
+// DropDefaultReady removes the Ready condition that the CRD sets by default. Its transition time is a placeholder,
+// 1970, which SetStatusCondition would keep for as long as the condition's status stays the same.
 func DropDefaultReady(conditions *[]metav1.Condition) {
 	if Ready(*conditions).LastTransitionTime.Unix() == 0 {
 		meta.RemoveStatusCondition(conditions, v1alpha1.ConditionReady)

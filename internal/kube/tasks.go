@@ -8,7 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// OnEveryReplica is a task of the manager that does not wait to be the leader.
+// OnEveryReplica is a manager.Runnable that runs whether or not this replica is the leader.
 type OnEveryReplica func(context.Context) error
 
 // Start implements manager.Runnable.
@@ -17,7 +17,7 @@ func (run OnEveryReplica) Start(ctx context.Context) error { return run(ctx) }
 // NeedLeaderElection implements manager.LeaderElectionRunnable.
 func (OnEveryReplica) NeedLeaderElection() bool { return false }
 
-// EnqueueOne maps every event to the same request, for a reconciler that looks at the whole.
+// EnqueueOne maps every event to the same request, for a reconciler that handles all its objects at once.
 func EnqueueOne() handler.EventHandler {
 	return handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request {
 		return []reconcile.Request{{NamespacedName: client.ObjectKey{Name: Name}}}

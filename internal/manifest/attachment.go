@@ -28,7 +28,7 @@ func (a Attachment) Valid() bool {
 		(a.Tag == "" || a.IsList() || slices.Contains(CosignTags(a.Subject), a.Tag))
 }
 
-// IsList reports whether this is only the index that names the subject's referrers.
+// IsList reports whether this is the index under the fallback tag, which only lists the subject's referrers.
 func (a Attachment) IsList() bool { return a.Tag == FallbackTag(a.Subject) }
 
 // FallbackTag is where a registry without the referrers API keeps the list of a subject's referrers.

@@ -8,8 +8,8 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// Checker reads a blob and ends in an error instead of io.EOF if its size or digest is wrong.
-// Whoever reads a known number of bytes never sees that end, and must call Finish.
+// Checker is a reader that returns an error in place of io.EOF if the blob's size or digest is wrong. A caller
+// that reads an exact number of bytes never gets that far, and must call Finish.
 type Checker struct {
 	blob     ocispec.Descriptor
 	content  io.Reader

@@ -18,7 +18,7 @@ const (
 
 const parallelFetches = 8
 
-// Graph is a manifest and all that it reaches, each thing once.
+// Graph is a manifest with all the manifests and blobs that it refers to, directly or not, each listed once.
 type Graph struct {
 	Root  *Manifest
 	Blobs []ocispec.Descriptor
@@ -28,7 +28,8 @@ type Graph struct {
 	manifests []*Manifest
 }
 
-// Alone is the graph of a list of referrers, whose children are attachments in their own right.
+// Alone returns a graph of just one manifest. It is for a list of referrers, whose children are separate
+// attachments with graphs of their own.
 func Alone(list *Manifest) *Graph { return &Graph{Root: list, manifests: []*Manifest{list}} }
 
 // Fetch gets a manifest by its digest. It is called concurrently.
@@ -39,7 +40,8 @@ func Load(ctx context.Context, root *Manifest, fetch Fetch) (*Graph, error) {
 	return LoadPart(ctx, root, fetch, func(*Manifest, ocispec.Descriptor) bool { return false })
 }
 
-// Omit says whether to leave out a child of an index. One that another entry wants is kept.
+// Omit says whether to leave out a child of an index. A child that is listed twice is kept unless both entries are
+// omitted.
 type Omit func(index *Manifest, child ocispec.Descriptor) bool
 
 // LoadPart fetches the manifests below root that are not omitted.
@@ -49,7 +51,7 @@ func LoadPart(ctx context.Context, root *Manifest, fetch Fetch, omit Omit) (*Gra
 		return nil, err
 	}
 	graph := &Graph{Root: root}
-	graph.place(root, all, map[digest.Digest]bool{})
+	graph.addPostOrder(root, all, map[digest.Digest]bool{})
 	slices.Sort(graph.Omitted)
 	graph.Omitted = slices.Compact(graph.Omitted)
 	if err := graph.collectBlobs(); err != nil {
@@ -68,8 +70,10 @@ func (g *Graph) Manifests() []*Manifest { return slices.Clone(g.manifests) }
 
 func fetchAll(ctx context.Context, root *Manifest, fetch Fetch, omit Omit) (map[digest.Digest]*Manifest, error) {
 	all := map[digest.Digest]*Manifest{root.Digest: root}
-	named, bytes := map[digest.Digest]bool{root.Digest: true}, int64(len(root.Body))
-	for depth, parents := 0, []*Manifest{root}; len(parents) > 0; depth++ {
+	named := map[digest.Digest]bool{root.Digest: true}
+	bytes := int64(len(root.Body))
+	parents := []*Manifest{root}
+	for depth := 0; len(parents) > 0; depth++ {
 		var wanted []ocispec.Descriptor
 		for _, parent := range parents {
 			for _, child := range parent.Children {
@@ -115,14 +119,14 @@ func fetchLevel(ctx context.Context, wanted []ocispec.Descriptor, fetch Fetch) (
 	return level, group.Wait()
 }
 
-// place adds m after its children.
-func (g *Graph) place(m *Manifest, all map[digest.Digest]*Manifest, placed map[digest.Digest]bool) {
-	placed[m.Digest] = true
+// addPostOrder adds m to the graph after its children, and records the children that were omitted.
+func (g *Graph) addPostOrder(m *Manifest, all map[digest.Digest]*Manifest, added map[digest.Digest]bool) {
+	added[m.Digest] = true
 	for _, child := range m.Children {
 		if kept := all[child.Digest]; kept == nil {
 			g.Omitted = append(g.Omitted, child.Digest)
-		} else if !placed[child.Digest] {
-			g.place(kept, all, placed)
+		} else if !added[child.Digest] {
+			g.addPostOrder(kept, all, added)
 		}
 	}
 	g.manifests = append(g.manifests, m)

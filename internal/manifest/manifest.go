@@ -1,4 +1,5 @@
-// Package manifest reads what manifests refer to, without ever changing their bytes.
+// Package manifest parses image manifests and indexes, and walks what they refer to. It never changes their bytes,
+// so digests stay the same.
 package manifest
 
 import (
@@ -44,7 +45,8 @@ type Manifest struct {
 	Digest    digest.Digest
 	MediaType string
 	Body      []byte
-	// Children are manifests. Blobs are all else that it needs, Config included.
+	// Children are the manifests that an index lists. Blobs are everything else that it refers to, Config
+	// included.
 	Children, Blobs []ocispec.Descriptor
 	Config          *ocispec.Descriptor
 }

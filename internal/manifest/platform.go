@@ -11,12 +11,13 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// Platforms are shown in tables and status, so odd text is left out.
+// platformSyntax matches os/architecture[/variant]. Platforms come from registries and are shown in tables and
+// status, so anything else is left out.
 var platformSyntax = regexp.MustCompile(`^[\w.-]{1,20}(/[\w.-]{1,20}){1,2}$`)
 
-// Platforms lists what the kept part of the image runs on, as in "linux/arm/v7". An index says so
-// itself; a lone image says it in its config, for which open is called.
-// Artifacts and attestations have none.
+// Platforms lists the platforms of the manifests in the graph, as in "linux/arm/v7". They come from the entries of
+// an index or, for a single image, from its config blob, which is read with open. Artifacts and attestations have
+// none.
 func (g *Graph) Platforms(open func(ocispec.Descriptor) (io.ReadCloser, error)) ([]string, error) {
 	if config := g.Root.Config; config != nil {
 		if !types.MediaType(config.MediaType).IsConfig() || config.Size > MaxBytes {
@@ -45,7 +46,7 @@ func (g *Graph) Platforms(open func(ocispec.Descriptor) (io.ReadCloser, error)) 
 func configPlatform(config []byte) []string {
 	var platform *ocispec.Platform
 	if json.Unmarshal(config, &platform) != nil {
-		return nil // the config is copied all the same
+		return nil // a malformed config is no reason to refuse the image
 	}
 	return appendPlatform(nil, platform)
 }
@@ -57,7 +58,8 @@ func appendPlatform(platforms []string, p *ocispec.Platform) []string {
 	return platforms
 }
 
-// PlatformName is empty for a platform that is absent, unknown or unfit to be shown.
+// PlatformName formats a platform as os/architecture[/variant]. It returns "" for one that is nil, unknown or
+// malformed.
 func PlatformName(p *ocispec.Platform) string {
 	if p == nil || p.OS == "unknown" {
 		return ""

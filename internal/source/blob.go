@@ -7,9 +7,9 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
-// firstRange is what a large blob's first request asks for. Its answer shows whether the registry
-// honours ranges, which many do without saying so.
-const firstRange = 8 << 20
+// firstRangeBytes is how much of a large blob the first request asks for. The response shows whether the registry
+// supports ranges, which many do without advertising it.
+const firstRangeBytes = 8 << 20
 
 // ErrNoRanges means that a registry has stopped honouring ranges. The blob can still be read as a stream.
 var ErrNoRanges = errors.New("the registry does not honour ranges")
@@ -17,7 +17,7 @@ var ErrNoRanges = errors.New("the registry does not honour ranges")
 // Blob is a download that resumes when it is cut or stalls. Read it either as a stream or in
 // ranges. The caller checks the bytes.
 type Blob struct {
-	head   *span
+	head   *rangeReader
 	ranged bool
 	cancel context.CancelFunc
 }
@@ -25,8 +25,8 @@ type Blob struct {
 // Blob starts a download, and returns once the registry has answered.
 func (r *Repository) Blob(ctx context.Context, blob ocispec.Descriptor) (*Blob, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	head := &span{ctx: ctx, from: r, blob: blob, end: blob.Size, mayRestart: true}
-	if err := head.open(min(blob.Size, firstRange)); err != nil {
+	head := &rangeReader{ctx: ctx, repository: r, blob: blob, end: blob.Size, mayRestart: true}
+	if err := head.open(min(blob.Size, firstRangeBytes)); err != nil {
 		cancel()
 		return nil, err
 	}
@@ -38,30 +38,31 @@ func (b *Blob) Read(p []byte) (int, error) { return b.head.Read(p) }
 // Close ends the download.
 func (b *Blob) Close() error {
 	b.cancel()
-	b.head.hangUp()
+	b.head.closeBody()
 	return nil
 }
 
 // Ranged reports whether the blob is large and ReadRange may be used.
 func (b *Blob) Ranged() bool { return b.ranged }
 
-// ReadRange fills p with the bytes at offset, and tells arrived of them as they come. Calls for
-// different offsets may run at once, and each has a connection of its own.
-func (b *Blob) ReadRange(ctx context.Context, p []byte, offset int64, arrived func(n int)) error {
+// ReadRange fills p with the bytes at offset, and calls progress as they arrive. Calls for different offsets may
+// run concurrently, and each has a connection of its own.
+func (b *Blob) ReadRange(ctx context.Context, p []byte, offset int64, progress func(n int)) error {
 	part := b.head
 	if offset == 0 {
 		defer context.AfterFunc(ctx, b.cancel)()
 	} else {
-		part = &span{ctx: ctx, from: b.head.from, blob: b.head.blob, next: offset}
+		part = &rangeReader{ctx: ctx, repository: b.head.repository, blob: b.head.blob, next: offset}
 	}
-	part.end, part.mayRestart = offset+int64(len(p)), false
-	defer part.hangUp()
+	part.end = offset + int64(len(p))
+	part.mayRestart = false
+	defer part.closeBody()
 	for len(p) > 0 {
 		n, err := part.Read(p)
 		if err != nil {
 			return err
 		}
-		arrived(n)
+		progress(n)
 		p = p[n:]
 	}
 	return nil

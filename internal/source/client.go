@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	pingTimeout     = 8 * time.Second
-	defaultPatience = 30 * time.Second
+	pingTimeout         = 8 * time.Second
+	defaultStallTimeout = 30 * time.Second
 )
 
 // Options configure a Client. The zero value trusts the system's roots and insists on TLS.
@@ -27,25 +27,25 @@ type Options struct {
 	Roots *x509.CertPool
 	// PlainHTTP reports whether a host[:port] may be used without TLS.
 	PlainHTTP func(host string) bool
-	// Patience is how long a registry may stay silent during a request.
+	// Patience is how long a request may stall, with no byte sent or received, before it fails.
 	Patience time.Duration
-	// MaxWait is the longest Retry-After that a request sits out. Past it, the request fails.
+	// MaxWait is the longest Retry-After that a request waits for. With a longer one, the request fails.
 	MaxWait time.Duration
 	// Mirrors are tried in turn before the host[:port] that they are listed under.
 	Mirrors map[string][]Mirror
-	// NodeLocal reports whether a host[:port] cannot be reached from here, whatever answers to its name.
+	// NodeLocal reports whether a host[:port] exists only on a node. Such a host is never contacted.
 	NodeLocal func(host string) bool
 }
 
-// Client serves one run. It greets each registry once and remembers the outcome, so a dead one
-// costs a single timeout however many images it has.
+// Client reads from registries for one Job or command. It pings each registry once and caches the outcome, so a
+// dead one costs a single timeout however many images it has.
 type Client struct {
 	Options
-	transport http.RoundTripper
-	greetings sync.Map // host → func() (*Registry, error)
+	transport  http.RoundTripper
+	registries sync.Map // host → func() (*Registry, error)
 }
 
-// NewClient sends nothing.
+// NewClient returns a Client. It makes no request.
 func NewClient(options Options) *Client {
 	never := func(string) bool { return false }
 	if options.PlainHTTP == nil {
@@ -54,29 +54,29 @@ func NewClient(options Options) *Client {
 	if options.NodeLocal == nil {
 		options.NodeLocal = never
 	}
-	return &Client{Options: options, transport: httpx.NewTransport(options.Roots, cmp.Or(options.Patience, defaultPatience))}
+	return &Client{Options: options, transport: httpx.NewTransport(options.Roots, cmp.Or(options.Patience, defaultStallTimeout))}
 }
 
 // Registry is a host that has answered as a registry.
 type Registry struct {
 	Name name.Registry
-	// Transport carries no login.
+	// Transport sends no credentials.
 	Transport http.RoundTripper
 
 	host      string
 	plainHTTP bool
 	challenge *transport.Challenge
 	maxWait   time.Duration
-	paces     sync.Map // Login → *pace
+	limiters  sync.Map // Login → *rateLimiter
 }
 
-// Registry reaches a host[:port].
+// Registry pings a host[:port], or returns the outcome of the earlier ping.
 func (c *Client) Registry(ctx context.Context, host string) (*Registry, error) {
-	greeting, _ := c.greetings.LoadOrStore(host, sync.OnceValues(func() (*Registry, error) { return c.greet(ctx, host) }))
-	return greeting.(func() (*Registry, error))()
+	once, _ := c.registries.LoadOrStore(host, sync.OnceValues(func() (*Registry, error) { return c.connect(ctx, host) }))
+	return once.(func() (*Registry, error))()
 }
 
-func (c *Client) greet(ctx context.Context, host string) (*Registry, error) {
+func (c *Client) connect(ctx context.Context, host string) (*Registry, error) {
 	registry := &Registry{host: host, plainHTTP: c.PlainHTTP(host), Transport: c.transport, maxWait: c.MaxWait}
 	var options []name.Option
 	if registry.plainHTTP {
@@ -102,7 +102,7 @@ func (c *Client) greet(ctx context.Context, host string) (*Registry, error) {
 func (r *Registry) ping(ctx context.Context) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
-	r.challenge, err = transport.Ping(ctx, r.Name, &pace{host: r.host, next: r.retrying()})
+	r.challenge, err = transport.Ping(ctx, r.Name, &rateLimiter{host: r.host, next: r.retryTransport()})
 	return r.Explain("the registry API", err)
 }
 
@@ -115,19 +115,20 @@ func address(host string) string {
 
 func (r *Registry) usesTokens() bool { return strings.EqualFold(r.challenge.Scheme, "bearer") }
 
-// paceOf is by login, because rate limits are.
-func (r *Registry) paceOf(login Login) *pace {
-	found, _ := r.paces.LoadOrStore(login, &pace{host: r.host, next: r.retrying(), maxWait: r.maxWait})
-	return found.(*pace)
+// limiterFor returns one limiter for each credential, because registries limit each account separately.
+func (r *Registry) limiterFor(credential Login) *rateLimiter {
+	found, _ := r.limiters.LoadOrStore(credential, &rateLimiter{host: r.host, next: r.retryTransport(), maxWait: r.maxWait})
+	return found.(*rateLimiter)
 }
 
-// retrying rides out a hiccup. Longer trouble is left to whoever schedules the next attempt.
-func (r *Registry) retrying() http.RoundTripper {
+// retryTransport retries brief server errors. A longer outage is left to whoever schedules the next attempt.
+func (r *Registry) retryTransport() http.RoundTripper {
 	return transport.NewRetry(transport.NewUserAgent(r.Transport, "imagevault"), transport.WithRetryStatusCodes(
 		http.StatusInternalServerError, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout))
 }
 
-// tlsOnly stops redirects to plain HTTP, and the library's own fallback for private addresses.
+// tlsOnly refuses plain HTTP, which a redirect or go-containerregistry's fallback for private addresses could lead
+// to.
 type tlsOnly struct{ next http.RoundTripper }
 
 func (t tlsOnly) RoundTrip(request *http.Request) (*http.Response, error) {

@@ -25,7 +25,7 @@ const (
 	NodeLocal     fault.Reason = "NodeLocal"
 )
 
-// Gone reports whether an error means that the registry is away, lacks the image or refuses it.
+// Gone reports whether an error means that the registry is unreachable, lacks the image or refuses access to it.
 func Gone(err error) bool {
 	switch fault.ReasonOf(err) {
 	case NotFound, Unauthorized, Unreachable, Untrusted, RateLimited, NodeLocal:
@@ -35,13 +35,13 @@ func Gone(err error) bool {
 	}
 }
 
-// Explain words the failure of a request for subject. Of a registry's answer it repeats only the
-// status and the error code, because the rest may echo credentials.
+// Explain turns the error of a request for subject into one with a reason and a message that may be published. It
+// quotes only the status and error code of a response, because the rest may echo credentials.
 func (r *Registry) Explain(subject string, err error) error {
 	answer, answered := errors.AsType[*transport.Error](err)
-	switch pause, limited := errors.AsType[paused](err); {
+	switch pause, limited := errors.AsType[pausedError](err); {
 	case limited:
-		return pause // what wraps it quotes a URL, which may be signed
+		return pause // unwrapped, because the outer error quotes a URL that may be signed
 	case fault.ReasonOf(err) == httpx.ForbiddenAddress:
 		return httpx.ForbiddenAddress.Errorf("%s is, or leads to, a link-local or cloud metadata address, to which imagevault never connects", r.host)
 	case err == nil, errors.Is(err, context.Canceled), fault.ReasonOf(err) != fault.Unknown:
@@ -49,7 +49,7 @@ func (r *Registry) Explain(subject string, err error) error {
 	case httpx.Untrusted(err):
 		return Untrusted.Errorf("cannot trust %s (%s): add its CA to the trusted certificates", r.host, httpx.Cause(err))
 	case answered:
-		return r.explainAnswer(subject, answer)
+		return r.explainResponse(subject, answer)
 	case errors.Is(err, http.ErrSchemeMismatch), errors.As(err, new(tls.RecordHeaderError)):
 		if r.plainHTTP { // both schemes were tried, and this is the error of the wrong one
 			return Unreachable.Errorf("%s broke off a plain HTTP request for %s: see the registry's log", r.host, subject)
@@ -61,7 +61,7 @@ func (r *Registry) Explain(subject string, err error) error {
 
 var errorCode = regexp.MustCompile(`^[A-Z_]{1,40}$`)
 
-func (r *Registry) explainAnswer(subject string, answer *transport.Error) error {
+func (r *Registry) explainResponse(subject string, answer *transport.Error) error {
 	status := fmt.Sprint("HTTP ", answer.StatusCode)
 	if len(answer.Errors) > 0 && errorCode.MatchString(string(answer.Errors[0].Code)) {
 		status += " " + string(answer.Errors[0].Code)

@@ -13,8 +13,8 @@ import (
 	"github.com/imagevault/imagevault/internal/httpx"
 )
 
-// Foreign streams a layer from a URL that its manifest gives. It sends no login. Errors name only
-// the host, because the rest of a URL may be a secret. The caller checks the bytes.
+// Foreign streams a layer from a URL in its descriptor. It sends no credentials. Errors name only the host,
+// because the rest of a URL may be a secret. The caller checks the bytes.
 func (c *Client) Foreign(ctx context.Context, location string) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, location, nil)
 	if err != nil || request.URL.Host == "" {
@@ -35,7 +35,7 @@ func (c *Client) Foreign(ctx context.Context, location string) (io.ReadCloser, e
 	return httpx.ExplainReads(response.Body, explain), nil
 }
 
-// foreignTransport judges each hop of a redirect by its own host.
+// foreignTransport checks the host and scheme of every request, including each redirect.
 type foreignTransport struct{ client *Client }
 
 func (t foreignTransport) RoundTrip(request *http.Request) (*http.Response, error) {

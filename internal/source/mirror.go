@@ -8,31 +8,32 @@ import (
 	"strings"
 )
 
-// Mirror is a registry that has another's images, below a prefix that may be empty.
+// Mirror is a registry that serves another registry's images, below a prefix that may be empty.
 type Mirror struct {
 	Host, Prefix string
-	// Logins are the mirror's own. It never gets those of the registry that it stands for.
+	// Logins are the mirror's own credentials. It is never sent those of the upstream registry.
 	Logins []Login
 }
 
-// askingFor tells a mirror of several registries which one is meant, as containerd does.
-type askingFor struct {
+// mirrorTransport adds the ns query parameter, as containerd does, to tell a mirror which upstream registry is
+// meant.
+type mirrorTransport struct {
 	upstream string
 	next     http.RoundTripper
 }
 
-func (a askingFor) RoundTrip(request *http.Request) (*http.Response, error) {
-	if request.Response == nil { // the target of a redirect may be signed
+func (t mirrorTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	if request.Response == nil { // leave redirects alone: their URLs may be signed
 		request = request.Clone(request.Context())
 		query := request.URL.Query()
-		query.Set("ns", a.upstream)
+		query.Set("ns", t.upstream)
 		request.URL.RawQuery = query.Encode()
 	}
-	return a.next.RoundTrip(request)
+	return t.next.RoundTrip(request)
 }
 
-// OnNode reports whether a host[:port] means the machine that pulls, or stands for images that a
-// build tool loaded straight into it.
+// OnNode reports whether a host[:port] is loopback, or a placeholder such as kind.local for images that a build
+// tool loaded straight into a node.
 func OnNode(host string) bool {
 	name := strings.ToLower((&url.URL{Host: host}).Hostname())
 	address, _ := netip.ParseAddr(name)

@@ -11,62 +11,65 @@ import (
 	"github.com/imagevault/imagevault/internal/imageref"
 )
 
-// Present returns nil if the reference's registry or one of its mirrors still offers the digest.
-// The error is NotFound or Unauthorized only if every one of them said so.
-func (c *Client) Present(ctx context.Context, ref imageref.Ref, d digest.Digest, logins []Login) error {
+// Present returns nil if the reference's registry or one of its mirrors still has the digest. The error is
+// NotFound or Unauthorized only if every one of them gave one of those two answers.
+func (c *Client) Present(ctx context.Context, ref imageref.Ref, d digest.Digest, credentials []Login) error {
 	host, repository := split(ref)
 	var failure error
 	for _, mirror := range c.Mirrors[host] {
-		err := c.presentAt(ctx, mirror.Host, place{path: path.Join(mirror.Prefix, repository), upstream: host}, d, mirror.Logins)
+		err := c.presentAt(ctx, mirror.Host, endpoint{path: path.Join(mirror.Prefix, repository), upstream: host}, d, mirror.Logins)
 		if err == nil {
 			return nil
 		}
-		failure = moreTelling(err, failure)
+		failure = lessConclusive(err, failure)
 	}
 	if c.NodeLocal(host) {
-		return moreTelling(failure, NodeLocal.Errorf("%s exists only on a node, where no Job can read it", host))
+		return lessConclusive(failure, NodeLocal.Errorf("%s exists only on a node, where no Job can read it", host))
 	}
-	if err := c.presentAt(ctx, host, place{path: repository}, d, logins); err != nil {
-		return moreTelling(err, failure)
+	if err := c.presentAt(ctx, host, endpoint{path: repository}, d, credentials); err != nil {
+		return lessConclusive(err, failure)
 	}
 	return nil
 }
 
-// presentAt tries the logins in turn and then none.
-func (c *Client) presentAt(ctx context.Context, host string, at place, d digest.Digest, logins []Login) (failure error) {
+// presentAt asks one registry with each credential in turn, and then anonymously.
+func (c *Client) presentAt(ctx context.Context, host string, at endpoint, d digest.Digest, credentials []Login) (failure error) {
 	if at.Registry, failure = c.Registry(ctx, host); failure != nil {
 		return failure
 	}
-	for _, login := range slices.Concat(logins, []Login{{}}) {
-		repository, err := at.signIn(ctx, login)
+	for _, credential := range slices.Concat(credentials, []Login{{}}) {
+		repository, err := at.authenticate(ctx, credential)
 		if err == nil {
 			err = repository.present(ctx, d)
 		}
 		if err == nil {
 			return nil
 		}
-		failure = moreTelling(failure, err)
+		failure = lessConclusive(failure, err)
 	}
 	return failure
 }
 
 func (r *Repository) present(ctx context.Context, d digest.Digest) error {
-	if shown, err := r.digestOf(ctx, d.String()); err != nil || shown == d {
+	if shown, err := r.headDigest(ctx, d.String()); err != nil || shown == d {
 		return err
 	}
 	_, err := r.Manifest(ctx, d)
 	return err
 }
 
-// moreTelling prefers the failure that leaves most doubt, and of two alike the first.
-func moreTelling(first, second error) error {
-	if doubt(second) > doubt(first) {
+// lessConclusive returns the error that is weaker evidence that the image is gone, or the first if they are equal.
+// This keeps an outage of one source from being reported as a lost image.
+func lessConclusive(first, second error) error {
+	if uncertainty(second) > uncertainty(first) {
 		return second
 	}
 	return first
 }
 
-func doubt(err error) int {
+// uncertainty ranks errors for lessConclusive. NotFound outranks Unauthorized because it comes from credentials
+// that were accepted.
+func uncertainty(err error) int {
 	switch reason := fault.ReasonOf(err); {
 	case err == nil:
 		return 0

@@ -8,19 +8,19 @@ import (
 	"time"
 )
 
-// Docker Hub counts manifest downloads, and nodes share that quota with exports. An image is begun
-// only while a fifth is left, and may go on down to a tenth.
+// Docker Hub counts manifest downloads, and exports share that quota with the nodes. To leave the nodes some, an
+// image is begun only while more than a fifth of the quota is left, and may continue down to a tenth.
 const (
-	reserveToBegin  = 5
-	reserveToFinish = 10
+	beginReserveDivisor  = 5
+	finishReserveDivisor = 10
 )
 
 // quota follows the headers "RateLimit-Limit: 100;w=21600" and "RateLimit-Remaining: 76;w=21600".
 type quota struct {
-	// asked is for the one request that learns the quota without using it.
-	asked sync.Once
-	// turn is held while an image's manifests are fetched.
-	turn sync.Mutex
+	// discover guards the first HEAD request, which learns the quota without spending any.
+	discover sync.Once
+	// imageLock is held while one image's child manifests are fetched.
+	imageLock sync.Mutex
 
 	mutex            sync.Mutex
 	limit, remaining int
@@ -39,38 +39,42 @@ func (q *quota) observe(header http.Header) {
 	}
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	// A recent answer does not count the downloads that are under way.
+	// The header does not count downloads still in flight, so it may raise our own count only once a minute.
 	if time.Since(q.observedAt) > time.Minute {
-		q.remaining, q.observedAt = remaining, time.Now()
+		q.remaining = remaining
+		q.observedAt = time.Now()
 	}
-	q.limit, q.remaining, q.window = limit, min(q.remaining, remaining), time.Duration(seconds)*time.Second
+	q.limit = limit
+	q.remaining = min(q.remaining, remaining)
+	q.window = time.Duration(seconds) * time.Second
 }
 
-// AwaitQuota lets one image at a time fetch its children, and only if the quota has room for them.
-// Otherwise several might each get halfway, use it all up, and have to start again.
+// AwaitQuota lets one image at a time fetch its child manifests, and only if the quota has room for them.
+// Otherwise several images might each get halfway, use it all up, and have to start again. Call done once the
+// manifests are fetched.
 func (i *Image) AwaitQuota() (done func(), err error) {
-	q := &i.pace.quota
+	q := &i.limiter.quota
 	q.mutex.Lock()
 	metered := q.limit > 0
 	q.mutex.Unlock()
 	if !metered || len(i.Root.Children) == 0 {
 		return func() {}, nil
 	}
-	q.turn.Lock()
+	q.imageLock.Lock()
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	if q.remaining-min(len(i.Root.Children), q.limit/2) < q.limit/reserveToFinish {
-		q.turn.Unlock()
+	if q.remaining-min(len(i.Root.Children), q.limit/2) < q.limit/finishReserveDivisor {
+		q.imageLock.Unlock()
 		return nil, q.exhausted(i.registry.host)
 	}
-	return q.turn.Unlock, nil
+	return q.imageLock.Unlock, nil
 }
 
-// take counts one download, unless that would leave less than the limit divided by reserve.
-func (q *quota) take(host string, reserve int) error {
+// take counts one download. It fails if no more than 1/reserveDivisor of the limit is left.
+func (q *quota) take(host string, reserveDivisor int) error {
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	if q.limit > 0 && q.remaining <= q.limit/reserve {
+	if q.limit > 0 && q.remaining <= q.limit/reserveDivisor {
 		return q.exhausted(host)
 	}
 	q.remaining--
@@ -78,7 +82,7 @@ func (q *quota) take(host string, reserve int) error {
 }
 
 func (q *quota) exhausted(host string) error {
-	until := time.Now().Add(min(cmp.Or(q.window/6, time.Minute), longestPause))
-	return paused{RateLimited.Errorf("%s allows only %d more of its %d pulls, which are left to the nodes: wait, or give a login with a larger quota",
+	until := time.Now().Add(min(cmp.Or(q.window/6, time.Minute), maxPause))
+	return pausedError{RateLimited.Errorf("%s allows only %d more of its %d pulls, which are left to the nodes: wait, or give a login with a larger quota",
 		host, max(q.remaining, 0), q.limit), until}
 }

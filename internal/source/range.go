@@ -12,97 +12,99 @@ import (
 )
 
 const (
-	// maxSetbacks is how many attempts in a row may bring no new byte.
-	maxSetbacks = 4
-	resumePause = 200 * time.Millisecond
+	// maxFailures is how many attempts in a row may fail without bringing a new byte.
+	maxFailures = 4
+	resumeDelay = 200 * time.Millisecond
 )
 
-// span reads a blob from next to end, with as many requests as that takes. Each goes to the
-// registry, never to where it redirected the last one, since such addresses expire.
-type span struct {
-	ctx       context.Context
-	from      *Repository
-	blob      ocispec.Descriptor
-	next, end int64
-	// mayRestart lets it take the whole blob in place of a range, and skip what it has.
+// rangeReader reads a blob from offset next to end, and resumes with a new request when one breaks off. Each
+// request goes to the registry, never to the target of the last redirect, since such URLs expire.
+type rangeReader struct {
+	ctx        context.Context
+	repository *Repository
+	blob       ocispec.Descriptor
+	next, end  int64
+	// mayRestart allows a fallback if the registry refuses ranges: download from the start, and discard the bytes
+	// already read.
 	mayRestart bool
 
 	body     io.ReadCloser
 	bodyEnd  int64
-	setbacks int
+	failures int
 }
 
-func (s *span) Read(p []byte) (int, error) {
-	if s.next == s.end {
+func (r *rangeReader) Read(p []byte) (int, error) {
+	if r.next == r.end {
 		return 0, io.EOF
 	}
 	for {
-		n, err := s.attempt(p)
-		if err != nil || s.next == s.bodyEnd {
-			s.hangUp()
+		n, err := r.readOnce(p)
+		if err != nil || r.next == r.bodyEnd {
+			r.closeBody()
 		}
 		if n > 0 || err == nil {
-			s.setbacks = 0
+			r.failures = 0
 			return n, nil
 		}
-		if err := s.pause(err); err != nil {
+		if err := r.backOff(err); err != nil {
 			return 0, err
 		}
 	}
 }
 
-func (s *span) attempt(p []byte) (int, error) {
-	if s.body == nil {
-		if err := s.open(s.end); err != nil {
+func (r *rangeReader) readOnce(p []byte) (int, error) {
+	if r.body == nil {
+		if err := r.open(r.end); err != nil {
 			return 0, err
 		}
 	}
-	n, err := s.body.Read(p[:min(int64(len(p)), min(s.end, s.bodyEnd)-s.next)])
-	s.next += int64(n)
+	n, err := r.body.Read(p[:min(int64(len(p)), min(r.end, r.bodyEnd)-r.next)])
+	r.next += int64(n)
 	return n, err
 }
 
-// open gets a body that stands at next, and asks for no byte beyond end.
-func (s *span) open(end int64) error {
-	body, bodyEnd, err := s.from.requestRange(s.ctx, s.blob, s.next, end)
-	if errors.Is(err, ErrNoRanges) && s.mayRestart {
-		body, bodyEnd, err = s.restart()
+// open requests the bytes from r.next up to end.
+func (r *rangeReader) open(end int64) error {
+	body, bodyEnd, err := r.repository.requestRange(r.ctx, r.blob, r.next, end)
+	if errors.Is(err, ErrNoRanges) && r.mayRestart {
+		body, bodyEnd, err = r.restart()
 	}
-	s.body, s.bodyEnd = body, bodyEnd
+	r.body = body
+	r.bodyEnd = bodyEnd
 	return err
 }
 
-func (s *span) restart() (io.ReadCloser, int64, error) {
-	body, bodyEnd, err := s.from.requestRange(s.ctx, s.blob, 0, s.blob.Size)
+func (r *rangeReader) restart() (io.ReadCloser, int64, error) {
+	body, bodyEnd, err := r.repository.requestRange(r.ctx, r.blob, 0, r.blob.Size)
 	if err != nil {
 		return nil, 0, err
 	}
-	if _, err := io.CopyN(io.Discard, body, s.next); err != nil {
+	if _, err := io.CopyN(io.Discard, body, r.next); err != nil {
 		_ = body.Close()
 		return nil, 0, err
 	}
 	return body, bodyEnd, nil
 }
 
-// pause waits before the next attempt, or returns why there will be none.
-func (s *span) pause(cause error) error {
+// backOff waits before the next attempt, or returns an error if there is to be none.
+func (r *rangeReader) backOff(cause error) error {
 	if errors.Is(cause, io.EOF) {
-		cause = s.from.explainBlob(s.blob, io.ErrUnexpectedEOF)
+		cause = r.repository.explainBlob(r.blob, io.ErrUnexpectedEOF)
 	}
-	if s.setbacks++; s.setbacks == maxSetbacks || fault.ReasonOf(cause) != Unreachable {
+	if r.failures++; r.failures == maxFailures || fault.ReasonOf(cause) != Unreachable {
 		return cause
 	}
 	select {
-	case <-time.After(time.Duration(s.setbacks-1) * resumePause):
+	case <-time.After(time.Duration(r.failures-1) * resumeDelay):
 		return nil
-	case <-s.ctx.Done():
-		return s.ctx.Err()
+	case <-r.ctx.Done():
+		return r.ctx.Err()
 	}
 }
 
-func (s *span) hangUp() {
-	if s.body != nil {
-		_ = s.body.Close()
-		s.body = nil
+func (r *rangeReader) closeBody() {
+	if r.body != nil {
+		_ = r.body.Close()
+		r.body = nil
 	}
 }

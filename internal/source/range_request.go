@@ -32,7 +32,8 @@ func (r *Repository) requestRange(ctx context.Context, blob ocispec.Descriptor, 
 	}
 	switch status := response.StatusCode; {
 	case status == http.StatusOK && start == 0:
-		end, err = blob.Size, checkSize(blob, response.ContentLength)
+		end = blob.Size
+		err = checkSize(blob, response.ContentLength)
 	case ranged && status == http.StatusPartialContent:
 		end, err = rangeEnd(blob, start, response.Header.Get("Content-Range"))
 	case ranged && (status == http.StatusOK || refusesRanges(status)):
@@ -61,7 +62,7 @@ func rangeEnd(blob ocispec.Descriptor, start int64, contentRange string) (int64,
 	return last + 1, checkSize(blob, size)
 }
 
-// checkSize spares the download of what cannot be right. A negative size is unknown.
+// checkSize refuses a response of the wrong size before it is downloaded. A negative size means unknown.
 func checkSize(blob ocispec.Descriptor, size int64) error {
 	if size >= 0 && size != blob.Size {
 		return manifest.DigestMismatch.Errorf("blob %s is served with %d bytes instead of its %d", blob.Digest, size, blob.Size)

@@ -29,11 +29,13 @@ var noReferrersAPI = []int{
 
 var nextLink = regexp.MustCompile(`<([^>]*)>[^,]*\brel="?next\b`)
 
-// Attachments asks the referrers API, its fallback tag and cosign's tags, all at once. Beside an
-// error it returns what the other places gave. A referrer that two places name is listed twice.
+// Attachments finds the signatures, attestations and SBOMs of a manifest. It asks the referrers API, its fallback
+// tag and cosign's tags concurrently. If one fails, it returns the error with what the others found. A referrer
+// that two of them name is listed twice.
 func (r *Repository) Attachments(ctx context.Context, subject digest.Digest) ([]manifest.Attachment, error) {
 	tags := append(manifest.CosignTags(subject), manifest.FallbackTag(subject))
-	found, errs := make([][]manifest.Attachment, len(tags)+1), make([]error, len(tags)+1)
+	found := make([][]manifest.Attachment, len(tags)+1)
+	errs := make([]error, len(tags)+1)
 	var group sync.WaitGroup
 	for i, tag := range tags {
 		group.Go(func() { found[i], errs[i] = r.attachedByTag(ctx, subject, tag) })
@@ -62,7 +64,7 @@ func (r *Repository) attachedByTag(ctx context.Context, subject digest.Digest, t
 }
 
 func (r *Repository) tagDigest(ctx context.Context, tag string) (digest.Digest, error) {
-	if d, err := r.digestOf(ctx, tag); err != nil || d != "" {
+	if d, err := r.headDigest(ctx, tag); err != nil || d != "" {
 		return d, err
 	}
 	m, err := r.manifest(ctx, tag, "")
@@ -74,7 +76,8 @@ func (r *Repository) tagDigest(ctx context.Context, tag string) (digest.Digest, 
 
 func (r *Repository) referrers(ctx context.Context, subject digest.Digest) ([]manifest.Attachment, error) {
 	var entries []ocispec.Descriptor
-	for pages, query := 1, ""; ; pages++ {
+	query := ""
+	for pages := 1; ; pages++ {
 		page, next, err := r.referrersPage(ctx, subject, query)
 		if err != nil {
 			return nil, r.registry.Explain("the referrers of "+r.path+"@"+subject.String(), err)
@@ -88,7 +91,8 @@ func (r *Repository) referrers(ctx context.Context, subject digest.Digest) ([]ma
 	}
 }
 
-// referrersPage takes only the query from the link to the next page, so that it leads nowhere else.
+// referrersPage fetches one page of referrers. It keeps only the query of the link to the next page, so that the
+// registry cannot point the next request at another host or path.
 func (r *Repository) referrersPage(ctx context.Context, subject digest.Digest, query string) (entries []ocispec.Descriptor, next string, err error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.base+"referrers/"+subject.String(), nil)
 	if err != nil {
@@ -103,7 +107,7 @@ func (r *Repository) referrersPage(ctx context.Context, subject digest.Digest, q
 	defer response.Body.Close()
 	webPage := response.StatusCode == http.StatusOK && strings.HasPrefix(response.Header.Get("Content-Type"), "text/html")
 	if query == "" && (webPage || slices.Contains(noReferrersAPI, response.StatusCode)) {
-		_, _ = io.CopyN(io.Discard, response.Body, 4<<10) // keeps the connection
+		_, _ = io.CopyN(io.Discard, response.Body, 4<<10) // drained so that the connection is reused
 		return nil, "", nil
 	}
 	if err := transport.CheckError(response, http.StatusOK); err != nil {

@@ -17,17 +17,17 @@ import (
 	"github.com/imagevault/imagevault/internal/manifest"
 )
 
-// Repository is one repository as one login sees it.
+// Repository is a registry's repository, opened with one credential.
 type Repository struct {
 	registry   *Registry
 	path, base string
 	client     *http.Client
-	pace       *pace
+	limiter    *rateLimiter
 }
 
 // Manifest fetches a manifest and checks it against its digest.
 func (r *Repository) Manifest(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) {
-	if err := r.pace.quota.take(r.registry.host, reserveToFinish); err != nil {
+	if err := r.limiter.quota.take(r.registry.host, finishReserveDivisor); err != nil {
 		return nil, err
 	}
 	return r.manifest(ctx, "", d)
@@ -51,9 +51,10 @@ func (r *Repository) manifest(ctx context.Context, tag string, want digest.Diges
 	return manifest.Parse(cmp.Or(want, claimedDigest(response), digest.FromBytes(body)), body)
 }
 
-// digestOf asks with HEAD, which does not count against pull quotas. With neither a digest nor an
-// error, the answer told nothing: some registries refuse HEAD, and a login page also answers 200.
-func (r *Repository) digestOf(ctx context.Context, tagOrDigest string) (digest.Digest, error) {
+// headDigest gets a manifest's digest with HEAD, which does not count against pull quotas. It returns neither a
+// digest nor an error if the response is inconclusive: some registries refuse HEAD, and a sign-in page also
+// answers 200.
+func (r *Repository) headDigest(ctx context.Context, tagOrDigest string) (digest.Digest, error) {
 	response, err := r.request(ctx, http.MethodHead, "manifests", tagOrDigest)
 	if reason := fault.ReasonOf(err); reason == RegistryError || reason == Unauthorized {
 		return "", nil
@@ -64,7 +65,7 @@ func (r *Repository) digestOf(ctx context.Context, tagOrDigest string) (digest.D
 	return claimedDigest(response), nil
 }
 
-// claimedDigest is empty unless the response names a valid one.
+// claimedDigest returns the Docker-Content-Digest header, or "" if that is not a valid digest.
 func claimedDigest(response *http.Response) digest.Digest {
 	if d := digest.Digest(response.Header.Get("Docker-Content-Digest")); d.Validate() == nil {
 		return d
@@ -72,7 +73,7 @@ func claimedDigest(response *http.Response) digest.Digest {
 	return ""
 }
 
-// Offers reports whether the registry says that this login may read the blob in this repository.
+// Offers reports whether the registry has the blob in this repository, and lets this credential read it.
 func (r *Repository) Offers(ctx context.Context, blob ocispec.Descriptor) bool {
 	response, err := r.request(ctx, http.MethodHead, "blobs", blob.Digest.String())
 	if err != nil {
@@ -82,7 +83,8 @@ func (r *Repository) Offers(ctx context.Context, blob ocispec.Descriptor) bool {
 	return response.ContentLength == blob.Size
 }
 
-// request returns a response only if it is 200. Errors are explained, also those of its body.
+// request returns a response only if its status is 200. All errors, including those of reading the body, have been
+// through Explain.
 func (r *Repository) request(ctx context.Context, method, kind, id string) (*http.Response, error) {
 	explain := func(err error) error { return r.registry.Explain(r.subject(kind, id), err) }
 	request, err := http.NewRequestWithContext(ctx, method, r.base+kind+"/"+id, nil)

@@ -12,35 +12,36 @@ import (
 	"github.com/imagevault/imagevault/internal/manifest"
 )
 
-// Image is a reference as its registry has it now, opened with the login that worked.
+// Image is what a reference resolves to now: its top manifest, and the repository opened with the credential that
+// worked.
 type Image struct {
 	*Repository
 	Root *manifest.Manifest
-	// Public is true only if the registry or its mirror showed the manifest to a request with no login.
+	// Public is true only if the registry or its mirror served the manifest without credentials.
 	Public   bool
 	Mirrored bool
 }
 
-// place is a repository on a registry.
-type place struct {
+// endpoint is a repository on a registry or a mirror, before authentication.
+type endpoint struct {
 	*Registry
 	path string
-	// upstream is the host that a mirror stands for.
+	// upstream is the host that a mirror serves images of. It is empty if this is not a mirror.
 	upstream string
 }
 
 // Resolve fetches a reference's top manifest: from its host's mirrors, and then from the host.
-func (c *Client) Resolve(ctx context.Context, ref imageref.Ref, logins []Login) (*Image, error) {
+func (c *Client) Resolve(ctx context.Context, ref imageref.Ref, credentials []Login) (*Image, error) {
 	host, repository := split(ref)
 	var mirrorErr error
 	for _, mirror := range c.Mirrors[host] {
-		image, err := c.resolveAt(ctx, mirror.Host, place{path: path.Join(mirror.Prefix, repository), upstream: host}, ref, mirror.Logins)
+		image, err := c.resolveAt(ctx, mirror.Host, endpoint{path: path.Join(mirror.Prefix, repository), upstream: host}, ref, mirror.Logins)
 		if err == nil {
 			return image, nil
 		}
 		mirrorErr = cmp.Or(mirrorErr, err)
 	}
-	image, err := c.ResolveAtOrigin(ctx, ref, logins)
+	image, err := c.ResolveAtOrigin(ctx, ref, credentials)
 	switch {
 	case err == nil || mirrorErr == nil:
 		return image, err
@@ -51,39 +52,40 @@ func (c *Client) Resolve(ctx context.Context, ref imageref.Ref, logins []Login) 
 }
 
 // ResolveAtOrigin is Resolve with no mirrors.
-func (c *Client) ResolveAtOrigin(ctx context.Context, ref imageref.Ref, logins []Login) (*Image, error) {
+func (c *Client) ResolveAtOrigin(ctx context.Context, ref imageref.Ref, credentials []Login) (*Image, error) {
 	host, repository := split(ref)
 	if c.NodeLocal(host) {
 		return nil, NodeLocal.Errorf(
 			"%s exists only on a node, where no Job can read it: push the image to a registry, or give the store a mirror for that host", host)
 	}
-	return c.resolveAt(ctx, host, place{path: repository}, ref, logins)
+	return c.resolveAt(ctx, host, endpoint{path: repository}, ref, credentials)
 }
 
-// split does not use ref.Host: runtimes also dial a first component that the grammar does not call a host.
+// split returns the host to dial and the path. It does not use ref.Host, which is empty for a first component such
+// as "my_host.example" that the reference grammar rejects as a host but runtimes still dial.
 func split(ref imageref.Ref) (host, repository string) {
 	host, repository, _ = strings.Cut(ref.Repository(), "/")
 	return host, repository
 }
 
-// resolveAt tries the logins in turn and then none.
-func (c *Client) resolveAt(ctx context.Context, host string, at place, ref imageref.Ref, logins []Login) (_ *Image, err error) {
+// resolveAt asks one registry with each credential in turn, and then anonymously.
+func (c *Client) resolveAt(ctx context.Context, host string, at endpoint, ref imageref.Ref, credentials []Login) (_ *Image, err error) {
 	if at.Registry, err = c.Registry(ctx, host); err != nil {
 		return nil, err
 	}
 	var refusal error
-	for _, login := range logins {
-		image, err := at.resolve(ctx, ref, login)
+	for _, credential := range credentials {
+		image, err := at.resolve(ctx, ref, credential)
 		if err == nil {
-			image.Public = at.showsAnyone(ctx, image.Root)
+			image.Public = at.isPublic(ctx, image.Root)
 			return image, nil
 		}
-		// Registries turn a login down with all kinds of status.
+		// Registries reject credentials with all kinds of status, so try the next after any of these.
 		if !Gone(err) && fault.ReasonOf(err) != RegistryError {
 			return nil, err
 		}
 		if refusal == nil || fault.ReasonOf(refusal) == Unauthorized {
-			refusal = err // a login that got further has more to tell
+			refusal = err // an error from past authentication is more informative
 		}
 	}
 	image, err := at.resolve(ctx, ref, Login{})
@@ -95,34 +97,34 @@ func (c *Client) resolveAt(ctx context.Context, host string, at place, ref image
 		err = cmp.Or(refusal, err)
 	}
 	if fault.ReasonOf(err) == Unauthorized {
-		err = fmt.Errorf("%w (logins tried: %d)", err, len(logins))
+		err = fmt.Errorf("%w (logins tried: %d)", err, len(credentials))
 	}
 	return nil, err
 }
 
-func (p place) resolve(ctx context.Context, ref imageref.Ref, login Login) (*Image, error) {
-	repository, err := p.signIn(ctx, login)
+func (e endpoint) resolve(ctx context.Context, ref imageref.Ref, credential Login) (*Image, error) {
+	repository, err := e.authenticate(ctx, credential)
 	if err != nil {
 		return nil, err
 	}
-	if p.usesTokens() { // only such registries have quotas
-		repository.pace.quota.asked.Do(func() { _, _ = repository.digestOf(ctx, cmp.Or(ref.Digest.String(), ref.Tag)) })
+	if e.usesTokens() { // only such registries have quotas
+		repository.limiter.quota.discover.Do(func() { _, _ = repository.headDigest(ctx, cmp.Or(ref.Digest.String(), ref.Tag)) })
 	}
-	if err := repository.pace.quota.take(p.host, reserveToBegin); err != nil {
+	if err := repository.limiter.quota.take(e.host, beginReserveDivisor); err != nil {
 		return nil, err
 	}
 	root, err := repository.manifest(ctx, ref.Tag, ref.Digest)
 	if err != nil {
 		return nil, err
 	}
-	return &Image{Repository: repository, Root: root, Mirrored: p.upstream != ""}, nil
+	return &Image{Repository: repository, Root: root, Mirrored: e.upstream != ""}, nil
 }
 
-func (p place) showsAnyone(ctx context.Context, m *manifest.Manifest) bool {
-	repository, err := p.signIn(ctx, Login{})
+func (e endpoint) isPublic(ctx context.Context, m *manifest.Manifest) bool {
+	repository, err := e.authenticate(ctx, Login{})
 	if err != nil {
 		return false
 	}
-	shown, _ := repository.digestOf(ctx, m.Digest.String())
+	shown, _ := repository.headDigest(ctx, m.Digest.String())
 	return shown == m.Digest
 }

@@ -1,5 +1,5 @@
-// Package ticket signs the right to pull one manifest of a store, and writes it as a repository's
-// name, because that is all that a node sends with each request.
+// Package ticket signs the right to pull one image from a store, for rescued pods. A ticket is encoded as a
+// repository name, because that is the only thing that a node sends with every request of a pull.
 package ticket
 
 import (
@@ -15,16 +15,16 @@ import (
 	"github.com/opencontainers/go-digest"
 )
 
-// Prefix starts every ticket. No stored repository does, since it is not a host.
+// Prefix starts every ticket. It cannot clash with a stored repository, whose name starts with a host.
 const Prefix = "rescue/"
 
-// Canary stands where a ticket's repository does, for an empty image that proves the way from a node.
+// Canary is the repository in a ticket for the empty image that tests whether a node can pull.
 const Canary = "canary"
 
 // MinKeyBytes is the shortest key that may be used.
 const MinKeyBytes = 32
 
-// Ticket opens what one manifest reaches, until it expires.
+// Ticket allows pulling one manifest, and all that it refers to, until it expires.
 type Ticket struct {
 	// Repository is the name in the store.
 	Repository string
@@ -56,7 +56,7 @@ func (k Key) Check(name string, now time.Time) (Ticket, error) {
 	return t, nil
 }
 
-// Read returns what a name claims, without checking it.
+// Read parses the ticket in a repository name, without checking its signature or expiry.
 func Read(name string) (Ticket, bool) {
 	rest, prefixed := strings.CutPrefix(name, Prefix)
 	parts := strings.SplitN(rest, "/", 3)
