@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -106,6 +107,10 @@ func testStoreUnavailable(t *testing.T) {
 	resume := stallExports(t)
 	moveTo("no-such-bucket", func(store *v1alpha1.ImageStore) bool {
 		return kube.Ready(store.Status.Conditions).Reason == "BucketNotFound"
+	})
+	kubetest.Eventually(t, "the manager has kept the failed Job's log", func() bool {
+		logs := cluster.Kubectl(t, "logs", "-n", cluster.Namespace, "deployment/"+kube.Name, "--all-pods", "--tail=-1")
+		return regexp.MustCompile(`Deleted an ended Job.*BucketNotFound.*"log":".*no-such-bucket`).MatchString(logs)
 	})
 	_, warning, err := cluster.Try(t, "kubectl", "run", "app", "-n", admitted.namespace, "--image", admitted.image("unexported"), "--dry-run=server")
 	require.NoError(t, err)
