@@ -6,7 +6,7 @@ import (
 	"k8s.io/utils/lru"
 
 	"github.com/imagevault/imagevault/internal/imageref"
-	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/ticket"
 )
 
@@ -58,7 +58,7 @@ func (i *image) seeThroughRescue(address string) {
 		return
 	}
 	i.canary = t.Repository == ticket.Canary && i.ref.Digest == ""
-	switch original, known := store.ParseRepository(t.Repository); {
+	switch original, known := layout.ParseRepository(t.Repository); {
 	case !known || t.Digest != i.ref.Digest:
 	case address != "" && i.ref.Host == address:
 		original.Tag, original.Digest = i.ref.Tag, i.ref.Digest

@@ -18,7 +18,7 @@ import (
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/kube"
-	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/ticket"
 )
 
@@ -116,7 +116,7 @@ func (r *rescuer) storedCopy(p *pod, s slot, key ticket.Key) (copied, refusal st
 	case !record.Status.Public && rescue != v1alpha1.RescueAll:
 		return "", "it may need a login to pull, and only a policy with rescue: All hands out such images"
 	}
-	t := ticket.Ticket{Repository: store.Repository(s.ref), Digest: digest.Digest(record.Status.Digest), Expires: time.Now().Add(ticketLifetime)}
+	t := ticket.Ticket{Repository: layout.Repository(s.ref), Digest: digest.Digest(record.Status.Digest), Expires: time.Now().Add(ticketLifetime)}
 	ref := imageref.Ref{Host: r.RescueAddress, Path: key.Sign(t), Tag: s.ref.Tag, Digest: t.Digest}
 	if r.parse(ref.String()).ticket == "" {
 		return "", "its name is too long to carry a signature"

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/selection"
 	"github.com/imagevault/imagevault/internal/transfer"
 )
 
@@ -30,6 +31,17 @@ type batch struct {
 
 func newBatch(cmd *cobra.Command) *batch {
 	return &batch{results: log.New(cmd.OutOrStdout(), "", 0), progress: log.New(cmd.ErrOrStderr(), "", 0)}
+}
+
+// newSelectedBatch returns the batch of a selection. It prints the misses and counts them as failures.
+func newSelectedBatch(cmd *cobra.Command, chosen selection.Selection) *batch {
+	images := newBatch(cmd)
+	images.refs = chosen.Refs
+	images.refused = chosen.Refused
+	for _, miss := range chosen.Misses {
+		images.reject(miss)
+	}
+	return images
 }
 
 // reject shows why something names no image, and counts it as one that failed.

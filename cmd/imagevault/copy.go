@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/imagevault/imagevault/internal/imageref"
-	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/selection"
 	"github.com/imagevault/imagevault/internal/transfer"
 )
 
@@ -49,17 +48,17 @@ func (f *copyFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	chosen, err := selectStored(ctx, from, args)
+	chosen, err := selection.Stored(ctx, from, args)
 	if err != nil {
 		return err
 	}
-	chosen.refs = heldReferences(slices.Concat(chosen.holds, chosen.parents))
-	if err := chosen.checkForLost(cmd, from, args); err != nil {
+	chosen.Refs = chosen.HeldReferences()
+	if err := chosen.CheckForLost(cmd.Context(), from, args, cmd.ErrOrStderr()); err != nil {
 		return err
 	}
-	images := chosen.batch(cmd)
+	images := newSelectedBatch(cmd, chosen)
 	if len(images.refs) == 0 && (len(args) > 0 || len(snapshots.finished) == 0) {
-		return cmp.Or(chosen.damage, errors.New("nothing to copy"))
+		return cmp.Or(chosen.Damage, errors.New("nothing to copy"))
 	}
 	to, err := f.to.openOrCreate(ctx)
 	if err != nil && strings.HasPrefix(f.to.location, "s3:") {
@@ -78,9 +77,9 @@ func (f *copyFlags) run(cmd *cobra.Command, args []string) error {
 		return fmt.Sprintf("%s %s", ref, copied.Digest), err
 	})
 	if err != nil && ctx.Err() != nil {
-		return errors.Join(chosen.damage, err)
+		return errors.Join(chosen.Damage, err)
 	}
-	return errors.Join(chosen.damage, err, snapshots.run(ctx, copier, images.progress))
+	return errors.Join(chosen.Damage, err, snapshots.run(ctx, copier, images.progress))
 }
 
 func (f *copyFlags) checkTarget() error {
@@ -91,11 +90,4 @@ func (f *copyFlags) checkTarget() error {
 		return errors.New("the target needs keys of its own: set TO_AWS_ACCESS_KEY_ID and TO_AWS_SECRET_ACCESS_KEY, or --to-s3-identity")
 	}
 	return nil
-}
-
-func heldReferences(holds []store.Hold) (refs []imageref.Ref) {
-	for _, hold := range holds {
-		refs = append(refs, hold.Reference)
-	}
-	return firstOfEach(refs, imageref.Ref.String)
 }

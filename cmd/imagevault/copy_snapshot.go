@@ -9,12 +9,13 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/snapshots"
 	"github.com/imagevault/imagevault/internal/transfer"
 )
 
 // snapshotCopy is the snapshots of one run of copy.
 type snapshotCopy struct {
-	finished   []store.Snapshot
+	finished   []snapshots.Snapshot
 	unfinished int
 	// damage names the snapshots whose records cannot be read.
 	damage error
@@ -26,10 +27,10 @@ type snapshotCopy struct {
 // planSnapshotCopy must come before the holds are listed, so that it finds no snapshot newer than they are.
 func planSnapshotCopy(ctx context.Context, from *store.Store, everything bool) (plan snapshotCopy, err error) {
 	plan.everything = everything
-	if plan.finished, plan.damage = from.Snapshots(ctx); plan.damage != nil && !store.Lacks(plan.damage) {
+	if plan.finished, plan.damage = snapshots.List(ctx, from); plan.damage != nil && !store.Lacks(plan.damage) {
 		return plan, plan.damage
 	}
-	plan.unfinished, err = store.CountUnfinishedSnapshots(ctx, from)
+	plan.unfinished, err = snapshots.CountUnfinished(ctx, from)
 	return plan, err
 }
 

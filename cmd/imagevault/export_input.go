@@ -9,6 +9,7 @@ import (
 
 	"github.com/imagevault/imagevault/internal/imagelist"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/selection"
 )
 
 // gatherImages takes each image once, however it is spelt. A part of a file that cannot be read
@@ -34,7 +35,7 @@ func gatherImages(cmd *cobra.Command, args, files []string) (*batch, error) {
 			}
 		}
 	}
-	images.refs = firstOfEach(images.refs, imageref.Ref.String)
+	images.refs = selection.Distinct(images.refs)
 	return images, nil
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend/directory"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
@@ -51,7 +52,7 @@ func succeed(t *testing.T, args ...string) (stdout, stderr string) {
 
 // exportFor holds an image as a cluster would.
 func exportFor(t *testing.T, holder, image string) {
-	s, err := store.OpenOrCreate(t.Context(), store.NewDirectory(defaultStore))
+	s, err := store.OpenOrCreate(t.Context(), directory.New(defaultStore))
 	require.NoError(t, err)
 	ref, err := imageref.Parse(image)
 	require.NoError(t, err)

@@ -1,15 +1,15 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
-	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/selection"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/prune"
+	"github.com/imagevault/imagevault/internal/store/snapshots"
 )
 
 type forgetFlags struct {
@@ -45,7 +45,7 @@ func (f *forgetFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	holds, err := f.choose(ctx, s, args)
+	holds, err := selection.Forgotten(ctx, s, f.holder, args)
 	if err != nil {
 		return err
 	}
@@ -55,14 +55,14 @@ func (f *forgetFlags) run(cmd *cobra.Command, args []string) error {
 		if err := s.Release(ctx, holds...); err != nil {
 			return err
 		}
-		if err := forgetSnapshot(ctx, s, f.holder); err != nil {
+		if err := snapshots.RemoveIfEmpty(ctx, s, f.holder); err != nil {
 			return err
 		}
 	}
 	for _, hold := range holds {
 		fmt.Fprintln(out, verb, hold.Reference, hold.Digest)
 	}
-	garbage, err := s.Garbage(ctx, holds...)
+	garbage, err := prune.Plan(ctx, s, holds...)
 	if err != nil {
 		return fmt.Errorf("cannot tell what a prune would free: %w", err)
 	}
@@ -71,54 +71,4 @@ func (f *forgetFlags) run(cmd *cobra.Command, args []string) error {
 		fmt.Fprintln(cmd.ErrOrStderr(), "that prune needs --force, since it would delete images that have lost their holds: see imagevault verify")
 	}
 	return nil
-}
-
-// choose fails unless every argument names a hold of the holder.
-func (f *forgetFlags) choose(ctx context.Context, s *store.Store, args []string) (holds []store.Hold, err error) {
-	var misses []error
-	for _, arg := range args {
-		chosen, err := selectStored(ctx, s, []string{arg})
-		if err != nil {
-			return nil, err
-		}
-		own, miss := f.ownHolds(arg, chosen)
-		holds, misses = append(holds, own...), append(misses, miss)
-	}
-	if err := errors.Join(misses...); err != nil {
-		return nil, fmt.Errorf("nothing was released: %w", err)
-	}
-	return firstOfEach(holds, holdName), nil
-}
-
-// ownHolds narrows what one argument chose to the holds that it releases.
-func (f *forgetFlags) ownHolds(arg string, chosen selection) ([]store.Hold, error) {
-	if len(chosen.misses) > 0 {
-		return nil, errors.Join(chosen.misses[0], chosen.damage)
-	} else if len(chosen.parents) > 0 {
-		return nil, fmt.Errorf("%s is only a part of %s: forget that", arg, chosen.parents[0].Reference)
-	}
-	named := slices.Clone(chosen.holds)
-	// To a reader, the digest in TAG@DIGEST is all that counts. Here it must not take other tags along.
-	if ref, err := imageref.Parse(arg); err == nil && ref.Tag != "" {
-		if named = slices.DeleteFunc(named, func(hold store.Hold) bool { return hold.Reference.Tag != ref.Tag }); len(named) == 0 {
-			return nil, fmt.Errorf("%s is not held under that tag but as %s: forget that", arg, chosen.holds[0].Reference)
-		}
-	}
-	another := named[0].Holder
-	if named = slices.DeleteFunc(named, func(hold store.Hold) bool { return hold.Holder != f.holder }); len(named) == 0 {
-		return nil, fmt.Errorf("%s is not held by %q but by %q: name the holder with --holder", arg, f.holder, another)
-	}
-	return named, nil
-}
-
-// forgetSnapshot removes the holder's snapshot, if it has one, once it holds nothing.
-func forgetSnapshot(ctx context.Context, s *store.Store, holder string) error {
-	holds, err := s.Holds(ctx)
-	if err != nil && !store.Lacks(err) {
-		return err
-	}
-	if slices.ContainsFunc(holds, func(hold store.Hold) bool { return hold.Holder == holder }) {
-		return nil
-	}
-	return s.RemoveSnapshot(ctx, store.Snapshot{Holder: holder})
 }

@@ -12,7 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/snapshots"
 )
 
 type listFlags struct {
@@ -75,35 +77,35 @@ func writeHoldsJSON(out io.Writer, holds []store.Hold) error {
 	}
 	entries := make([]entry, len(holds))
 	for i, hold := range holds {
-		entries[i] = entry{hold, store.Repository(hold.Reference)}
+		entries[i] = entry{hold, layout.Repository(hold.Reference)}
 	}
 	return printJSON(out, entries)
 }
 
 func listSnapshots(ctx context.Context, out io.Writer, s *store.Store, output string) error {
-	snapshots, damage := s.Snapshots(ctx)
+	all, damage := snapshots.List(ctx, s)
 	if damage != nil && !store.Lacks(damage) {
 		return damage
 	}
 	if output == "json" {
-		return errors.Join(damage, writeSnapshotsJSON(ctx, out, s, snapshots))
+		return errors.Join(damage, writeSnapshotsJSON(ctx, out, s, all))
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "NAME\tTAKEN\tIMAGES\tMISSING\tHOLDER")
-	for _, snapshot := range snapshots {
+	for _, snapshot := range all {
 		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%s\n", snapshot.Name, snapshot.Time.Format(time.RFC3339), snapshot.Images, snapshot.Missing, snapshot.Holder)
 	}
 	return errors.Join(damage, table.Flush())
 }
 
-func writeSnapshotsJSON(ctx context.Context, out io.Writer, s *store.Store, snapshots []store.Snapshot) (failure error) {
+func writeSnapshotsJSON(ctx context.Context, out io.Writer, s *store.Store, all []snapshots.Snapshot) (failure error) {
 	type entry struct {
-		store.Snapshot
-		Contents []store.SnapshotImage `json:"contents"`
+		snapshots.Snapshot
+		Contents []snapshots.Image `json:"contents"`
 	}
-	entries := make([]entry, len(snapshots))
-	for i, snapshot := range snapshots {
-		images, err := s.SnapshotImages(ctx, snapshot)
+	entries := make([]entry, len(all))
+	for i, snapshot := range all {
+		images, err := snapshots.Images(ctx, s, snapshot)
 		entries[i], failure = entry{snapshot, images}, errors.Join(failure, err)
 	}
 	return errors.Join(failure, printJSON(out, entries))

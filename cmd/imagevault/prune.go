@@ -8,7 +8,9 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/prune"
 )
 
 // silentPrune is how long a prune may take before it says what it may be waiting for.
@@ -44,7 +46,7 @@ func (f *pruneFlags) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	if f.dryRun {
-		garbage, err := s.Garbage(cmd.Context())
+		garbage, err := prune.Plan(cmd.Context(), s)
 		if err != nil {
 			return err
 		}
@@ -65,14 +67,14 @@ func (f *pruneFlags) run(cmd *cobra.Command, _ []string) error {
 	return err
 }
 
-func (f *pruneFlags) prune(ctx context.Context, s *store.Store) (*store.Garbage, error) {
+func (f *pruneFlags) prune(ctx context.Context, s *store.Store) (*prune.Garbage, error) {
 	if f.force {
-		return store.ForcePrune(ctx, s)
+		return prune.Force(ctx, s)
 	}
-	return s.Prune(ctx)
+	return prune.Run(ctx, s)
 }
 
-func writeGarbage(cmd *cobra.Command, garbage *store.Garbage, deleted, moved, freed string) {
+func writeGarbage(cmd *cobra.Command, garbage *prune.Garbage, deleted, moved, freed string) {
 	for _, image := range garbage.Lost {
 		fmt.Fprintf(cmd.ErrOrStderr(), "%s %s, which had no hold and no record of a release\n", deleted, image)
 	}
@@ -81,7 +83,7 @@ func writeGarbage(cmd *cobra.Command, garbage *store.Garbage, deleted, moved, fr
 	}
 	out := cmd.OutOrStdout()
 	for _, tag := range garbage.Moved {
-		fmt.Fprintf(out, "%s tag %s:%s to %s\n", moved, store.Repository(tag), tag.Tag, tag.Digest)
+		fmt.Fprintf(out, "%s tag %s:%s to %s\n", moved, layout.Repository(tag), tag.Tag, tag.Digest)
 	}
 	for _, tag := range garbage.Tags {
 		fmt.Fprintln(out, deleted, "tag", tag)
@@ -92,7 +94,7 @@ func writeGarbage(cmd *cobra.Command, garbage *store.Garbage, deleted, moved, fr
 	fmt.Fprintln(out, freed, describeGarbage(garbage))
 }
 
-func describeGarbage(garbage *store.Garbage) string {
+func describeGarbage(garbage *prune.Garbage) string {
 	return fmt.Sprintf("%s in %s and %s", formatSize(garbage.Bytes),
 		english.Plural(garbage.Blobs, "blob", ""), english.Plural(len(garbage.Uploads), "abandoned upload", ""))
 }

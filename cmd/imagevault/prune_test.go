@@ -1,13 +1,13 @@
 package main
 
 import (
-	"context"
 	"io"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend/directory"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/test/lab"
 )
@@ -58,14 +58,14 @@ func TestForgettingOneDigestOfATagSparesOtherTags(t *testing.T) {
 
 func TestPruneSaysWhatItWaitsFor(t *testing.T) {
 	isolate(t)
-	s, err := store.OpenOrCreate(t.Context(), store.NewDirectory(defaultStore))
+	s, err := store.OpenOrCreate(t.Context(), directory.New(defaultStore))
 	require.NoError(t, err)
 	printed, stderr := io.Pipe()
 	root, ended := newRootCommand(), make(chan error, 1)
 	root.SetArgs([]string{"prune"})
 	root.SetOut(io.Discard)
 	root.SetErr(stderr)
-	require.NoError(t, s.Write(t.Context(), func(context.Context) error {
+	require.NoError(t, s.Write(t.Context(), func(*store.Writer) error {
 		go func() {
 			defer stderr.Close()
 			ended <- root.ExecuteContext(t.Context())

@@ -16,6 +16,7 @@ import (
 
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
+	"github.com/imagevault/imagevault/internal/selection"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/transfer"
@@ -79,10 +80,10 @@ func (f *restoreFlags) run(cmd *cobra.Command, args []string) error {
 	chosen, err := f.choose(cmd, s, args)
 	if err != nil {
 		return err
-	} else if len(args) == 0 && len(chosen.refs) == 0 {
-		return cmp.Or(chosen.damage, errors.New("nothing to restore: the store holds no images"))
+	} else if len(args) == 0 && len(chosen.Refs) == 0 {
+		return cmp.Or(chosen.Damage, errors.New("nothing to restore: the store holds no images"))
 	}
-	r := restoration{chosen.batch(cmd), s, transfer.Disputes(chosen.holds), chosen.pins}
+	r := restoration{newSelectedBatch(cmd, chosen), s, selection.Disputes(chosen.Holds), chosen.Pins}
 	switch {
 	case f.archive != "":
 		err = r.writeArchive(cmd, f.archive, f.platform)
@@ -91,7 +92,7 @@ func (f *restoreFlags) run(cmd *cobra.Command, args []string) error {
 	default:
 		err = r.push(ctx, to)
 	}
-	return errors.Join(chosen.damage, err)
+	return errors.Join(chosen.Damage, err)
 }
 
 func (f *restoreFlags) check(stdout io.Writer, args []string) (destination, error) {
@@ -110,13 +111,13 @@ func (f *restoreFlags) check(stdout io.Writer, args []string) (destination, erro
 	return destination{}, manifest.CheckPlatform(f.platform)
 }
 
-func (f *restoreFlags) choose(cmd *cobra.Command, s *store.Store, args []string) (selection, error) {
+func (f *restoreFlags) choose(cmd *cobra.Command, s *store.Store, args []string) (selection.Selection, error) {
 	if f.snapshot != "" {
-		return selectSnapshot(cmd.Context(), s, f.snapshot, f.namespace, cmd.ErrOrStderr())
+		return selection.Snapshot(cmd.Context(), s, f.snapshot, f.namespace, cmd.ErrOrStderr())
 	}
-	chosen, err := selectStored(cmd.Context(), s, args)
+	chosen, err := selection.Stored(cmd.Context(), s, args)
 	if err == nil {
-		err = chosen.checkForLost(cmd, s, args)
+		err = chosen.CheckForLost(cmd.Context(), s, args, cmd.ErrOrStderr())
 	}
 	return chosen, err
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/registry"
 	"github.com/imagevault/imagevault/internal/store"
 )
@@ -56,11 +57,11 @@ func (f *serveFlags) run(cmd *cobra.Command, _ []string) error {
 	if !address.IP.IsLoopback() && !f.guarded() && !f.allowAnonymous {
 		return fmt.Errorf("anyone who can reach %q could pull every image, private ones too: give --htpasswd, or --allow-anonymous if that is meant", f.listen)
 	}
-	backend, err := f.backend()
+	storage, err := f.backend()
 	if err != nil {
 		return err
 	}
-	served, err := f.newRegistry(cmd.Context(), backend, log)
+	served, err := f.newRegistry(cmd.Context(), storage, log)
 	if err != nil {
 		return err
 	}
@@ -72,7 +73,7 @@ func (f *serveFlags) run(cmd *cobra.Command, _ []string) error {
 		log.Warn("passwords will cross the network in the clear: give --tls-cert and --tls-key")
 	}
 	if f.guarded() {
-		go warnIfUnreadable(cmd.Context(), backend, log)
+		go warnIfUnreadable(cmd.Context(), storage, log)
 	}
 	fmt.Fprintln(cmd.OutOrStdout(), "Serving on", url)
 	return served.Serve(cmd.Context(), listener)
@@ -80,23 +81,23 @@ func (f *serveFlags) run(cmd *cobra.Command, _ []string) error {
 
 func (f *serveFlags) guarded() bool { return f.passwordFile != "" || f.rescueKey != "" }
 
-func (f *serveFlags) newRegistry(ctx context.Context, backend store.Backend, log *slog.Logger) (*registry.Registry, error) {
+func (f *serveFlags) newRegistry(ctx context.Context, storage backend.Backend, log *slog.Logger) (*registry.Registry, error) {
 	// A service may start before the first export. By hand, a missing store is more likely a slip.
 	if !f.guarded() {
-		s, err := store.OpenForReading(ctx, backend)
+		s, err := store.OpenForReading(ctx, storage)
 		if err != nil {
 			return nil, err
 		}
 		warnIfIdentityLost(s, log)
 	}
 	return registry.New(registry.Config{
-		Backend: backend, Anonymous: f.allowAnonymous || !f.guarded(),
+		Backend: storage, Anonymous: f.allowAnonymous || !f.guarded(),
 		PasswordFile: f.passwordFile, RescueKeyFile: f.rescueKey, Log: log,
 	})
 }
 
-func warnIfUnreadable(ctx context.Context, backend store.Backend, log *slog.Logger) {
-	if s, err := store.OpenForReading(ctx, backend); err == nil {
+func warnIfUnreadable(ctx context.Context, storage backend.Backend, log *slog.Logger) {
+	if s, err := store.OpenForReading(ctx, storage); err == nil {
 		warnIfIdentityLost(s, log)
 	} else if ctx.Err() == nil {
 		log.Warn("pulls will fail until the store can be read", "error", err)

@@ -12,15 +12,17 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend/directory"
 	"github.com/imagevault/imagevault/internal/runner"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/snapshots"
 	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/lab"
 )
 
 // runSnapshotJob does to the default store what a cluster's Job would.
 func runSnapshotJob(t *testing.T, task work.Task, snapshot work.Snapshot, images ...work.Image) work.Report {
-	s, err := store.Open(t.Context(), store.NewDirectory(defaultStore))
+	s, err := store.Open(t.Context(), directory.New(defaultStore))
 	require.NoError(t, err)
 	order, err := work.Order{Task: task, Store: work.Store{Directory: defaultStore}, StoreID: s.ID(), Snapshot: &snapshot, Images: images}.Encode()
 	require.NoError(t, err)
@@ -58,7 +60,7 @@ func TestSnapshotsBringBackWhatTagsMeant(t *testing.T) {
 	t.Run("one namespace, whose archive is the one that restore writes", func(t *testing.T) {
 		stdout, _ := succeed(t, "restore", "--archive", "blog.tar", "--snapshot", "nightly", "--namespace", "blog")
 		assert.Equal(t, app+" "+digests[0]+"\n", stdout)
-		var listed []struct{ Contents []store.SnapshotImage }
+		var listed []struct{ Contents []snapshots.Image }
 		stdout, _ = succeed(t, "list", "--snapshots", "-o", "json")
 		require.NoError(t, json.Unmarshal([]byte(stdout), &listed))
 		want, err := os.ReadFile("blog.tar")

@@ -11,6 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/backend/backends"
 	"github.com/imagevault/imagevault/internal/httpx"
 	"github.com/imagevault/imagevault/internal/store"
 )
@@ -20,7 +22,7 @@ const defaultStore = "imagevault-store"
 // storeFlags locate a store. Keys come only from the environment, which other users cannot list.
 type storeFlags struct {
 	location string
-	s3       store.S3Config
+	s3       backend.S3
 	// variablePrefix goes before the names of the AWS variables, for a second store.
 	variablePrefix string
 	caFile         string
@@ -43,34 +45,45 @@ func (f *storeFlags) registerS3(cmd *cobra.Command, prefix string) {
 	flags.StringVar(&f.s3.StorageClass, prefix+"s3-storage-class", "", "storage class of new objects of 128 KiB or more")
 }
 
-func (f *storeFlags) backend() (store.Backend, error) {
-	location := cmp.Or(f.location, os.Getenv("IMAGEVAULT_STORE"), defaultStore)
-	scheme, rest, isURL := strings.Cut(location, "://")
-	if !isURL {
-		// A backup that was meant for a bucket must not end up on the local disk.
-		if strings.HasPrefix(location, "s3:") || f.s3 != (store.S3Config{}) || f.caFile != "" {
-			return nil, fmt.Errorf("the store %q is a directory, but S3 seems meant: write it as s3://bucket/prefix", location)
-		}
-		return store.NewDirectory(location), nil
+func (f *storeFlags) backend() (backend.Backend, error) {
+	location, err := f.parseLocation()
+	if err != nil {
+		return nil, err
 	}
-	if scheme != "s3" {
-		return nil, fmt.Errorf("invalid store scheme %q: want a directory or s3://bucket/prefix", scheme)
-	}
-	bucket, prefix, _ := strings.Cut(rest, "/")
-	if strings.Contains(bucket, ":") {
-		return nil, errors.New("invalid store: want s3://bucket/prefix, with the host in --s3-endpoint and the keys in the environment")
-	}
-	config := f.s3
-	config.Bucket, config.Prefix = bucket, prefix
-	config.Endpoint = cmp.Or(config.Endpoint, f.variable("AWS_ENDPOINT_URL_S3"), f.variable("AWS_ENDPOINT_URL"))
-	config.Region = cmp.Or(config.Region, f.variable("AWS_REGION"), f.variable("AWS_DEFAULT_REGION"))
-	config.AccessKeyID, config.SecretAccessKey = f.variable("AWS_ACCESS_KEY_ID"), f.variable("AWS_SECRET_ACCESS_KEY")
-	config.SessionToken = f.variable("AWS_SESSION_TOKEN")
 	roots, err := f.roots()
 	if err != nil {
 		return nil, err
 	}
-	return store.NewS3(config, roots)
+	return backends.Open(location, roots)
+}
+
+// parseLocation combines the flags with the environment.
+func (f *storeFlags) parseLocation() (backend.Location, error) {
+	location := cmp.Or(f.location, os.Getenv("IMAGEVAULT_STORE"), defaultStore)
+	scheme, rest, isURL := strings.Cut(location, "://")
+	if !isURL {
+		// A backup that was meant for a bucket must not end up on the local disk.
+		if strings.HasPrefix(location, "s3:") || f.s3 != (backend.S3{}) || f.caFile != "" {
+			return backend.Location{}, fmt.Errorf("the store %q is a directory, but S3 seems meant: write it as s3://bucket/prefix", location)
+		}
+		return backend.Location{Directory: location}, nil
+	}
+	if scheme != "s3" {
+		return backend.Location{}, fmt.Errorf("invalid store scheme %q: want a directory or s3://bucket/prefix", scheme)
+	}
+	bucket, prefix, _ := strings.Cut(rest, "/")
+	if strings.Contains(bucket, ":") {
+		return backend.Location{}, errors.New("invalid store: want s3://bucket/prefix, with the host in --s3-endpoint and the keys in the environment")
+	}
+	config := f.s3
+	config.Bucket = bucket
+	config.Prefix = prefix
+	config.Endpoint = cmp.Or(config.Endpoint, f.variable("AWS_ENDPOINT_URL_S3"), f.variable("AWS_ENDPOINT_URL"))
+	config.Region = cmp.Or(config.Region, f.variable("AWS_REGION"), f.variable("AWS_DEFAULT_REGION"))
+	config.AccessKeyID = f.variable("AWS_ACCESS_KEY_ID")
+	config.SecretAccessKey = f.variable("AWS_SECRET_ACCESS_KEY")
+	config.SessionToken = f.variable("AWS_SESSION_TOKEN")
+	return backend.Location{S3: &config}, nil
 }
 
 func (f *storeFlags) roots() (*x509.CertPool, error) {
@@ -91,11 +104,11 @@ func (f *storeFlags) variable(name string) string {
 
 // open is for commands that read: it never creates a store.
 func (f *storeFlags) open(ctx context.Context) (*store.Store, error) {
-	backend, err := f.backend()
+	storage, err := f.backend()
 	if err != nil {
 		return nil, err
 	}
-	return store.OpenForReading(ctx, backend)
+	return store.OpenForReading(ctx, storage)
 }
 
 // openAndWarn is open that says so if the store has lost its store.json.
@@ -117,9 +130,9 @@ func (f *storeFlags) openToDelete(ctx context.Context) (*store.Store, error) {
 }
 
 func (f *storeFlags) openOrCreate(ctx context.Context) (*store.Store, error) {
-	backend, err := f.backend()
+	storage, err := f.backend()
 	if err != nil {
 		return nil, err
 	}
-	return store.OpenOrCreate(ctx, backend)
+	return store.OpenOrCreate(ctx, storage)
 }

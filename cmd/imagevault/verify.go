@@ -11,7 +11,10 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
+	"github.com/imagevault/imagevault/internal/selection"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/recovery"
+	"github.com/imagevault/imagevault/internal/store/verify"
 	"github.com/imagevault/imagevault/internal/transfer"
 )
 
@@ -37,9 +40,9 @@ each finished snapshot and checks its holds.`,
 // verification is one run of verify.
 type verification struct {
 	*batch
-	verifier                  *store.Verifier
+	verifier                  *verify.Verifier
 	sound, damaged, unchecked atomic.Int64
-	lost                      []store.LostImage
+	lost                      []recovery.LostImage
 }
 
 func (f *verifyFlags) run(cmd *cobra.Command, args []string) error {
@@ -48,19 +51,18 @@ func (f *verifyFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	chosen, err := selectStored(ctx, s, args)
+	chosen, err := selection.Stored(ctx, s, args)
 	if err != nil {
 		return err
 	}
-	v := &verification{batch: chosen.batch(cmd), verifier: s.NewVerifier(store.Content)}
-	images := groupByImage(slices.Concat(chosen.holds, chosen.parents))
+	v := &verification{batch: newSelectedBatch(cmd, chosen), verifier: verify.New(s, verify.Content)}
+	images := groupByImage(slices.Concat(chosen.Holds, chosen.Parents))
 	v.bars = showBars("verifying", len(images), v.progress, v.results)
 	transfer.Each(ctx, images, func(_ int, holds []store.Hold) { v.verify(ctx, holds) })
 	if v.bars != nil {
 		v.bars.close()
 	}
-	unheld, tagsErr := unheldTags(ctx, s, chosen)
-	v.lost, err = lostAmong(ctx, s, args, chosen, unheld)
+	v.lost, err = chosen.Lost(ctx, s, args)
 	for _, image := range v.lost {
 		v.results.Printf("%s has lost its hold", image)
 	}
@@ -68,11 +70,11 @@ func (f *verifyFlags) run(cmd *cobra.Command, args []string) error {
 		err = errors.Join(err, v.verifySnapshots(ctx, s))
 	}
 	v.progress.Printf("%s sound, %s hashed", english.Plural(int(v.sound.Load()), "image", ""), formatSize(v.verifier.Hashed()))
-	return errors.Join(s.IdentityError(), chosen.damage, tagsErr, err, v.outcome(ctx, len(images)))
+	return errors.Join(s.IdentityError(), chosen.Damage, err, v.outcome(ctx, len(images)))
 }
 
 func (v *verification) verifySnapshots(ctx context.Context, s *store.Store) error {
-	lost, err := store.LostSnapshotHolds(ctx, s)
+	lost, err := recovery.LostSnapshotHolds(ctx, s)
 	if store.Lacks(err) {
 		err = fmt.Errorf("%w\nput such files back from a copy of the store, or give the snapshot up with imagevault forget --holder HOLDER '*'", err)
 	} else if err != nil {
@@ -85,7 +87,7 @@ func (v *verification) verifySnapshots(ctx context.Context, s *store.Store) erro
 		return err
 	}
 	return errors.Join(err, fmt.Errorf("snapshots lack %s with no record of a release: run imagevault recover, which needs no registry; %s",
-		english.Plural(len(lost), "hold", ""), store.HarmlessForSnapshot))
+		english.Plural(len(lost), "hold", ""), recovery.HarmlessSnapshotLossHint))
 }
 
 // groupByImage puts together the holds of one reference and digest, which may keep different parts of it.
@@ -125,7 +127,7 @@ func (v *verification) outcome(ctx context.Context, total int) error {
 	}
 	if n := len(v.lost); n > 0 {
 		failures = append(failures, fmt.Sprintf("found %s with no hold and no record of a release: run imagevault recover, which needs no registry, "+
-			"to keep and restore such images, or imagevault prune to delete them; %s", english.Plural(n, "image", ""), store.HarmlessLoss))
+			"to keep and restore such images, or imagevault prune to delete them; %s", english.Plural(n, "image", ""), recovery.HarmlessLossHint))
 	}
 	if err := v.verifier.MarkError(); err != nil {
 		failures = append(failures, fmt.Sprintf("exports will not know what was found until verify runs with the right to write: %v", err))

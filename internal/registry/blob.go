@@ -11,6 +11,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/store"
@@ -96,7 +97,7 @@ func fill(chunk []byte, body io.Reader, last bool) error {
 	}
 	extra, err := io.Copy(io.Discard, io.LimitReader(body, 1))
 	if err == nil && extra > 0 {
-		return store.UnexpectedFailure.Errorf("the store sent more than the range that was asked for: check for a proxy in between")
+		return backend.UnexpectedFailure.Errorf("the store sent more than the range that was asked for: check for a proxy in between")
 	}
 	return err
 }

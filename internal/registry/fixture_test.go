@@ -20,7 +20,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/backend/directory"
+	"github.com/imagevault/imagevault/internal/backend/s3"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/registry"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
@@ -38,7 +42,7 @@ func TestMain(m *testing.M) { lab.Main(m) }
 // vault is a registry that is running, on a store that the first export creates.
 type vault struct {
 	t         *testing.T
-	backend   store.Backend
+	backend   backend.Backend
 	host, log string
 	// stop returns when the last download has ended.
 	stop func()
@@ -49,7 +53,7 @@ func start(t *testing.T, config registry.Config) *vault {
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	require.NoError(t, err)
 	if config.Log = slog.New(slog.NewTextHandler(log, nil)); config.Backend == nil {
-		config.Backend = store.NewDirectory(t.TempDir())
+		config.Backend = directory.New(t.TempDir())
 	}
 	served, err := registry.New(config)
 	require.NoError(t, err)
@@ -71,11 +75,11 @@ func start(t *testing.T, config registry.Config) *vault {
 func onEachBackend(t *testing.T, test func(*testing.T, *vault)) {
 	t.Run("directory", func(t *testing.T) { test(t, start(t, registry.Config{Anonymous: true})) })
 	t.Run("s3", func(t *testing.T) {
-		backend, err := store.NewS3(store.S3Config{
+		storage, err := s3.New(backend.S3{
 			Bucket: minio(t).NewBucket(t), Prefix: "prod", Endpoint: minio(t).Endpoint, AccessKeyID: lab.AccessKey, SecretAccessKey: lab.SecretKey,
 		}, nil)
 		require.NoError(t, err)
-		test(t, start(t, registry.Config{Anonymous: true, Backend: backend}))
+		test(t, start(t, registry.Config{Anonymous: true, Backend: storage}))
 	})
 }
 
@@ -91,7 +95,7 @@ func (v *vault) export(image string, artifact lab.Artifact) (name, d string) {
 	exporter := transfer.Exporter{Source: source.NewClient(source.Options{PlainHTTP: func(string) bool { return true }}), Store: s, Holder: "test"}
 	_, err = exporter.Export(v.t.Context(), ref, nil)
 	require.NoError(v.t, err)
-	return store.Repository(ref), d
+	return layout.Repository(ref), d
 }
 
 // exportLayer exports an image with a layer of that size, and returns the layer's path and bytes.

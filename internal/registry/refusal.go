@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/store"
 )
@@ -48,7 +49,7 @@ func (g *Registry) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	answer, worded := errors.AsType[*refusal](err)
 	if !worded {
 		g.logFailure(r, err)
-		if reason := fault.ReasonOf(err); reason == store.InvalidAccessKey || reason == store.InvalidSecretKey {
+		if reason := fault.ReasonOf(err); reason == backend.InvalidAccessKey || reason == backend.InvalidSecretKey {
 			g.keysRefused.Store(true)
 		}
 		answer = &refusal{http.StatusServiceUnavailable, "UNAVAILABLE", fmt.Sprintf("cannot read the store (%s): see this registry's log", fault.ReasonOf(err))}

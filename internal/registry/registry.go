@@ -10,6 +10,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/ticket"
@@ -17,7 +18,7 @@ import (
 
 // Config says what is served to whom. With no way in, every pull is refused.
 type Config struct {
-	Backend store.Backend
+	Backend backend.Backend
 	// Anonymous opens the whole store to anyone, and PasswordFile to the users in an htpasswd file.
 	Anonymous    bool
 	PasswordFile string
@@ -33,7 +34,7 @@ type Registry struct {
 	rescueKey *watched[ticket.Key]
 
 	opened  atomic.Pointer[store.Store]
-	named   cache[imageref.Ref, store.Named]
+	named   cache[imageref.Ref, store.DigestSet]
 	damaged cache[digest.Digest, error]
 	// keysRefused fails the health check, since only a restart reads keys that were rotated.
 	keysRefused atomic.Bool

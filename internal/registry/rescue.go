@@ -53,13 +53,13 @@ func (g *Registry) checkReach(ctx context.Context, s *store.Store, root imageref
 	if err != nil {
 		return errDenied
 	}
-	reaches := func(named store.Named) bool {
+	reaches := func(named store.DigestSet) bool {
 		return asked.kind == manifestRoute && named.Manifests[d] || asked.kind == blobRoute && named.Blobs[d]
 	}
 	if named, _ := g.named.get(root); reaches(named) || asked.kind == manifestRoute && d == root.Digest {
 		return nil
 	}
-	named, err := s.NamedBy(ctx, root)
+	named, err := s.Descendants(ctx, root)
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/source"
@@ -20,7 +21,7 @@ import (
 // export is one run of the export task.
 type export struct {
 	order   work.Order
-	backend store.Backend
+	backend backend.Backend
 	logger  *log.Logger
 
 	mutex             sync.Mutex

@@ -6,13 +6,14 @@ import (
 	"log"
 	"sync"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
 // health tells a broken store, for which no image is to blame, from one that fails only some image.
 type health struct {
-	backend store.Backend
+	backend backend.Backend
 	id      string
 
 	mutex sync.Mutex
@@ -33,7 +34,7 @@ func (h *health) check(ctx context.Context) bool {
 }
 
 // maintain runs a task that has no answers, and tells its own failure from the store's.
-func maintain(ctx context.Context, order work.Order, backend store.Backend, logger *log.Logger, task func(*store.Store, *work.Report) error) (work.Report, error) {
+func maintain(ctx context.Context, order work.Order, backend backend.Backend, logger *log.Logger, task func(*store.Store, *work.Report) error) (work.Report, error) {
 	s, err := openKnown(ctx, backend, order.StoreID)
 	if err != nil && ctx.Err() == nil {
 		return work.Report{}, err

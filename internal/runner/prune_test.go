@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend/directory"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/lab"
@@ -20,7 +21,7 @@ func TestReleaseAndPrune(t *testing.T) {
 	answer(t, export)
 	current := lab.PushImage(t, upstream(t).Host+"/moving:v1")
 	answer(t, export)
-	s, err := store.Open(t.Context(), store.NewDirectory(dir))
+	s, err := store.Open(t.Context(), directory.New(dir))
 	require.NoError(t, err)
 	heldAfter := func(order work.Order) (digests []string) {
 		order.Task, order.Store, order.StoreID = work.Release, export.Store, export.StoreID

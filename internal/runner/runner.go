@@ -3,18 +3,20 @@ package runner
 
 import (
 	"context"
-	"crypto/x509"
 	"log"
 	"slices"
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/backend/backends"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/httpx"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
+	storeverify "github.com/imagevault/imagevault/internal/store/verify"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
@@ -48,7 +50,10 @@ func run(ctx context.Context, encodedOrder []byte, logger *log.Logger) (work.Rep
 	if err != nil {
 		return work.Report{}, invalidTrustedCA.Errorf("%w", err)
 	}
-	backend, err := newBackend(order.Store, roots)
+	if order.Store == (backend.Location{}) {
+		return work.Report{}, invalidOrder.Errorf("the order names no store")
+	}
+	backend, err := backends.Open(order.Store, roots)
 	if err != nil {
 		return work.Report{}, err
 	}
@@ -66,24 +71,14 @@ func run(ctx context.Context, encodedOrder []byte, logger *log.Logger) (work.Rep
 	case work.Prune:
 		return prune(ctx, order, backend, logger)
 	case work.CheckPresence:
-		return (&verify{order: order, backend: backend, logger: logger}).run(ctx, store.Presence)
+		return (&verify{order: order, backend: backend, logger: logger}).run(ctx, storeverify.Presence)
 	case work.CheckContent:
-		return (&verify{order: order, backend: backend, logger: logger}).run(ctx, store.Content)
+		return (&verify{order: order, backend: backend, logger: logger}).run(ctx, storeverify.Content)
 	}
 	return work.Report{}, invalidOrder.Errorf("unknown task %q: the manager and its Jobs must run the same image", order.Task)
 }
 
-func newBackend(location work.Store, roots *x509.CertPool) (store.Backend, error) {
-	switch {
-	case location.S3 != nil:
-		return store.NewS3(store.S3Config(*location.S3), roots)
-	case location.Directory != "":
-		return store.NewDirectory(location.Directory), nil
-	}
-	return nil, invalidOrder.Errorf("the order names no store")
-}
-
-func probe(ctx context.Context, backend store.Backend) (work.Report, error) {
+func probe(ctx context.Context, backend backend.Backend) (work.Report, error) {
 	s, err := store.OpenOrCreate(ctx, backend)
 	if err != nil {
 		return work.Report{}, err
@@ -95,7 +90,7 @@ func probe(ctx context.Context, backend store.Backend) (work.Report, error) {
 }
 
 // openKnown opens the store that the last probe found, and no other.
-func openKnown(ctx context.Context, backend store.Backend, id string) (*store.Store, error) {
+func openKnown(ctx context.Context, backend backend.Backend, id string) (*store.Store, error) {
 	s, err := store.Open(ctx, backend)
 	if fault.ReasonOf(err) == store.NotAStore || err == nil && s.ID() != id {
 		return nil, storeChanged.Errorf("the store at %s was emptied or replaced since it was probed", backend)

@@ -11,8 +11,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/imagevault/imagevault/internal/archive"
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/snapshots"
 	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -24,11 +26,11 @@ const parallelSnapshotImages = 4
 type snapshotJob struct {
 	order    work.Order
 	store    *store.Store
-	snapshot store.Snapshot
+	snapshot snapshots.Snapshot
 	logger   *log.Logger
 }
 
-func runSnapshot(ctx context.Context, order work.Order, backend store.Backend, logger *log.Logger) (report work.Report, err error) {
+func runSnapshot(ctx context.Context, order work.Order, backend backend.Backend, logger *log.Logger) (report work.Report, err error) {
 	wanted := order.Snapshot
 	if wanted == nil || wanted.Holder == "" {
 		return work.Report{}, invalidOrder.Errorf("the order names no snapshot")
@@ -37,11 +39,11 @@ func runSnapshot(ctx context.Context, order work.Order, backend store.Backend, l
 	if err != nil {
 		return work.Report{}, err
 	}
-	job := snapshotJob{order, s, store.Snapshot{
+	job := snapshotJob{order, s, snapshots.Snapshot{
 		Name: wanted.Name, Holder: wanted.Holder, Time: time.Unix(wanted.Time, 0).UTC(), Parts: wanted.Parts, Archives: wanted.Archives,
 	}, logger}
 	if order.Task == work.DropSnapshot {
-		err = job.drop(ctx)
+		err = snapshots.Drop(ctx, s, job.snapshot)
 	} else {
 		report, err = job.write(ctx)
 	}
@@ -56,17 +58,9 @@ func runSnapshot(ctx context.Context, order work.Order, backend store.Backend, l
 	return work.Report{Failure: publish(err)}, nil
 }
 
-// drop releases the holds last, so that a snapshot that is listed can be restored.
-func (j snapshotJob) drop(ctx context.Context) error {
-	if err := j.store.RemoveSnapshot(ctx, j.snapshot); err != nil {
-		return err
-	}
-	return j.store.ReleaseHolder(ctx, j.snapshot.Holder)
-}
-
 // write goes on past an image that the store lacks. Any other failure may pass, and so fails the whole part.
 func (j snapshotJob) write(ctx context.Context) (work.Report, error) {
-	images, lacks := make([]store.SnapshotImage, len(j.order.Images)), make([]error, len(j.order.Images))
+	images, lacks := make([]snapshots.Image, len(j.order.Images)), make([]error, len(j.order.Images))
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelSnapshotImages)
 	for i, image := range j.order.Images {
@@ -80,7 +74,7 @@ func (j snapshotJob) write(ctx context.Context) (work.Report, error) {
 	if err := group.Wait(); err != nil {
 		return work.Report{}, err
 	}
-	var part []store.SnapshotImage
+	var part []snapshots.Image
 	var answers []work.Answer
 	verdicts := bytes.Repeat([]byte{byte(work.Sound)}, len(images))
 	for i, image := range images {
@@ -94,20 +88,20 @@ func (j snapshotJob) write(ctx context.Context) (work.Report, error) {
 	return work.Report{Verification: &work.Verification{Verdicts: string(verdicts)}, Answers: answers}, j.putPart(ctx, part)
 }
 
-func (j snapshotJob) putPart(ctx context.Context, part []store.SnapshotImage) error {
+func (j snapshotJob) putPart(ctx context.Context, part []snapshots.Image) error {
 	wanted := j.order.Snapshot
-	if err := j.store.PutSnapshotPart(ctx, j.snapshot, wanted.Part, part); err != nil || wanted.Part < wanted.Parts-1 {
+	if err := snapshots.PutPart(ctx, j.store, j.snapshot, wanted.Part, part); err != nil || wanted.Part < wanted.Parts-1 {
 		return err
 	}
-	return j.store.FinishSnapshot(ctx, j.snapshot, wanted.Desired)
+	return snapshots.Finish(ctx, j.store, j.snapshot, wanted.Desired)
 }
 
-func (j snapshotJob) add(ctx context.Context, image work.Image) (store.SnapshotImage, error) {
+func (j snapshotJob) add(ctx context.Context, image work.Image) (snapshots.Image, error) {
 	ref, d, err := parseImage(image)
 	if err != nil || d == "" {
-		return store.SnapshotImage{}, invalidOrder.Errorf("the order has %q without a valid reference and digest", image.Reference)
+		return snapshots.Image{}, invalidOrder.Errorf("the order has %q without a valid reference and digest", image.Reference)
 	}
-	added := store.SnapshotImage{Reference: ref, Digest: d, Namespaces: image.Namespaces}
+	added := snapshots.Image{Reference: ref, Digest: d, Namespaces: image.Namespaces}
 	held, err := j.hold(ctx, ref.At(d)) // by digest, so that no tag moves
 	if err == nil && image.Running {
 		held, err = j.bindTag(ctx, &added, held, running(image))
@@ -119,13 +113,13 @@ func (j snapshotJob) add(ctx context.Context, image work.Image) (store.SnapshotI
 	if err != nil {
 		return added, err
 	}
-	added.Archive, err = j.store.PutArchive(ctx, j.snapshot, added, tar.Size(), func(w io.Writer) error { return tar.Write(ctx, w, j.store) })
+	added.Archive, err = snapshots.PutArchive(ctx, j.store, j.snapshot, added, tar.Size(), func(w io.Writer) error { return tar.Write(ctx, w, j.store) })
 	return added, err
 }
 
 // bindTag keeps a digest that a node reported from becoming the tag's, unless the tag had it. It
 // returns the image that the entry then names.
-func (j snapshotJob) bindTag(ctx context.Context, entry *store.SnapshotImage, ran store.Image, reported transfer.Running) (store.Image, error) {
+func (j snapshotJob) bindTag(ctx context.Context, entry *snapshots.Image, ran store.Image, reported transfer.Running) (store.Image, error) {
 	meant, err := transfer.MeaningOf(ctx, j.store, entry.Reference, reported, j.order.Holder)
 	switch {
 	case err != nil || meant == reported.Digest:
@@ -140,9 +134,9 @@ func (j snapshotJob) bindTag(ctx context.Context, entry *store.SnapshotImage, ra
 }
 
 func (j snapshotJob) hold(ctx context.Context, ref imageref.Ref) (image store.Image, err error) {
-	err = j.store.Write(ctx, func(ctx context.Context) error {
+	err = j.store.Write(ctx, func(w *store.Writer) error {
 		if image, err = j.store.Find(ctx, ref); err == nil {
-			_, err = j.store.Commit(ctx, ref, image, j.snapshot.Holder)
+			_, err = w.Commit(ctx, ref, image, j.snapshot.Holder)
 		}
 		return err
 	})

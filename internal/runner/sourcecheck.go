@@ -8,15 +8,15 @@ import (
 	"log"
 	"sync"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/source"
-	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
 // checkSources opens the store only to notice one that was emptied.
-func checkSources(ctx context.Context, order work.Order, backend store.Backend, roots *x509.CertPool, logger *log.Logger) (work.Report, error) {
+func checkSources(ctx context.Context, order work.Order, backend backend.Backend, roots *x509.CertPool, logger *log.Logger) (work.Report, error) {
 	s, err := openKnown(ctx, backend, order.StoreID)
 	if err != nil {
 		return work.Report{}, err

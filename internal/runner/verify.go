@@ -7,7 +7,9 @@ import (
 	"log"
 	"sync"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/store"
+	storeverify "github.com/imagevault/imagevault/internal/store/verify"
 	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -15,7 +17,7 @@ import (
 // verify is one run of a task that checks stored images.
 type verify struct {
 	order   work.Order
-	backend store.Backend
+	backend backend.Backend
 	logger  *log.Logger
 
 	mutex    sync.Mutex
@@ -23,12 +25,12 @@ type verify struct {
 	answers  []work.Answer
 }
 
-func (v *verify) run(ctx context.Context, depth store.Depth) (work.Report, error) {
+func (v *verify) run(ctx context.Context, depth storeverify.Depth) (work.Report, error) {
 	s, err := openKnown(ctx, v.backend, v.order.StoreID)
 	if err != nil {
 		return work.Report{}, err
 	}
-	verifier, health := s.NewVerifier(depth), &health{backend: v.backend, id: s.ID()}
+	verifier, health := storeverify.New(s, depth), &health{backend: v.backend, id: s.ID()}
 	v.verdicts = bytes.Repeat([]byte{byte(work.NotReached)}, len(v.order.Images))
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -45,7 +47,7 @@ func (v *verify) run(ctx context.Context, depth store.Depth) (work.Report, error
 	return work.Report{StoreID: s.ID(), Verification: verification, Answers: v.answers}, health.fault
 }
 
-func (v *verify) judge(ctx context.Context, s *store.Store, verifier *store.Verifier, image work.Image) (work.Verdict, error) {
+func (v *verify) judge(ctx context.Context, s *store.Store, verifier *storeverify.Verifier, image work.Image) (work.Verdict, error) {
 	ref, d, err := parseImage(image)
 	if err == nil && d == "" {
 		err = invalidOrder.Errorf("the order gives no digest")

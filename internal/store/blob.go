@@ -3,34 +3,79 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"sync"
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/httpx"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/manifest"
+	"github.com/imagevault/imagevault/internal/store/internal/objects"
 )
 
-// HasBlob reports whether the blob is stored with the right size and not marked as damaged, for
-// whichever repository.
+// HasBlob reports whether a blob is stored, has the right size and is not marked as damaged. Blobs are
+// shared by the whole store, so this says nothing about any repository.
 func (s *Store) HasBlob(ctx context.Context, blob ocispec.Descriptor) (bool, error) {
-	size, err := s.backend.Size(ctx, blobKey(blob.Digest))
+	size, err := s.backend.Size(ctx, layout.Blob(blob.Digest))
 	if errors.Is(err, ErrNotFound) {
 		return false, nil
 	}
 	if err != nil || size != blob.Size {
 		return false, err
 	}
-	open, err := s.marksOf(ctx, blob.Digest)
-	return err == nil && len(open) == 0, err
+	marks, err := s.damage.unrepaired(ctx, blob.Digest)
+	return err == nil && len(marks) == 0, err
 }
 
-// OpenBlob streams a blob. If it is damaged, the stream ends in an error.
+// Linked reports whether a blob is part of ref's repository.
+func (s *Store) Linked(ctx context.Context, ref imageref.Ref, d digest.Digest) (bool, error) {
+	return objects.Equal(ctx, s.backend, layout.BlobLink(ref, d), []byte(d))
+}
+
+// LinkedBlob returns the descriptor of a blob in ref's repository. It sends its two requests at once,
+// to save a round trip.
+func (s *Store) LinkedBlob(ctx context.Context, ref imageref.Ref, d digest.Digest) (ocispec.Descriptor, error) {
+	var linked bool
+	var linkErr error
+	var calls sync.WaitGroup
+	calls.Go(func() { linked, linkErr = s.Linked(ctx, ref, d) })
+	size, err := s.backend.Size(ctx, layout.Blob(d))
+	calls.Wait()
+	switch {
+	case linkErr != nil:
+		return ocispec.Descriptor{}, linkErr
+	case !linked:
+		return ocispec.Descriptor{}, fmt.Errorf("blob %s: %w", d, ErrNotFound)
+	}
+	return ocispec.Descriptor{Digest: d, Size: size}, err
+}
+
+// CheckBlobs returns an error of the reason Damaged unless all the blobs are stored and linked into
+// ref's repository. It does not read their content.
+func (s *Store) CheckBlobs(ctx context.Context, ref imageref.Ref, blobs []ocispec.Descriptor) error {
+	return objects.Parallel(ctx, len(blobs), func(ctx context.Context, i int) error {
+		blob := blobs[i]
+		present, err := s.HasBlob(ctx, blob)
+		if present {
+			present, err = s.Linked(ctx, ref, blob.Digest)
+		}
+		if err == nil && !present {
+			return backend.Errorf(Damaged, "blob %s or its link is missing or damaged in %s: export the image again", blob.Digest, s.backend)
+		}
+		return err
+	})
+}
+
+// OpenBlob streams a blob and checks its digest on the way. If the blob is damaged, the stream ends in
+// an error.
 func (s *Store) OpenBlob(ctx context.Context, blob ocispec.Descriptor) (io.ReadCloser, error) {
-	body, err := s.backend.Get(ctx, blobKey(blob.Digest))
+	body, err := s.backend.Get(ctx, layout.Blob(blob.Digest))
 	if err != nil {
 		return nil, err
 	}
@@ -40,36 +85,19 @@ func (s *Store) OpenBlob(ctx context.Context, blob ocispec.Descriptor) (io.ReadC
 	}{manifest.NewChecker(blob, body), body}
 	return httpx.ExplainReads(checked, func(err error) error {
 		if fault.ReasonOf(err) == manifest.DigestMismatch {
-			return failure(Damaged, "%s/%s is damaged: run imagevault verify, and then export the image again", s.backend, blobKey(blob.Digest))
+			return backend.Errorf(Damaged, "%s/%s is damaged: run imagevault verify, and then export the image again", s.backend, layout.Blob(blob.Digest))
 		}
 		return err
 	}), nil
 }
 
-// Linked reports whether a blob is part of the reference's repository.
-func (s *Store) Linked(ctx context.Context, ref imageref.Ref, d digest.Digest) (bool, error) {
-	return s.contains(ctx, layerKey(ref, d), []byte(d))
-}
-
-// Link makes a stored blob readable through the reference's repository. The caller has proved
-// that this repository has the blob at its source.
-func (s *Store) Link(ctx context.Context, ref imageref.Ref, d digest.Digest) error {
-	return s.backend.Put(ctx, layerKey(ref, d), []byte(d))
-}
-
-// CameFrom reports whether the reference's host has ever delivered the blob's true bytes.
-func (s *Store) CameFrom(ctx context.Context, ref imageref.Ref, d digest.Digest) (bool, error) {
-	if _, recorded := s.origins.Load(originKey(ref, d)); recorded {
-		return true, nil
+// OpenBlobRange streams a range of a blob. A range cannot be checked against the digest, so it fails
+// for a blob that is marked as damaged.
+func (s *Store) OpenBlobRange(ctx context.Context, d digest.Digest, offset, length int64) (io.ReadCloser, error) {
+	if marks, err := s.damage.unrepaired(ctx, d); err != nil {
+		return nil, err
+	} else if len(marks) > 0 {
+		return nil, backend.Errorf(Damaged, "%s/%s is marked as damaged: export the image again", s.backend, layout.Blob(d))
 	}
-	return s.contains(ctx, originKey(ref, d), []byte(d))
-}
-
-// RecordOrigin notes that the reference's host has delivered the blob's true bytes.
-func (s *Store) RecordOrigin(ctx context.Context, ref imageref.Ref, d digest.Digest) error {
-	if err := s.backend.Put(ctx, originKey(ref, d), []byte(d)); err != nil {
-		return err
-	}
-	s.origins.Store(originKey(ref, d), nil)
-	return nil
+	return s.backend.GetRange(ctx, layout.Blob(d), offset, length)
 }

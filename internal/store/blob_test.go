@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"fmt"
 	"io"
@@ -13,14 +14,25 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/backend/backendtest"
+	"github.com/imagevault/imagevault/internal/backend/directory"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/store"
 )
 
-func create(t *testing.T, backend store.Backend) *store.Store {
+func putBlob(t *testing.T, s *store.Store, blob ocispec.Descriptor, content io.Reader) error {
+	return s.Write(t.Context(), func(w *store.Writer) error { return w.PutBlob(t.Context(), blob, content) })
+}
+
+func putRanges(t *testing.T, s *store.Store, blob ocispec.Descriptor, read store.RangeReader) error {
+	return s.Write(t.Context(), func(w *store.Writer) error { return w.PutRanges(t.Context(), blob, read) })
+}
+
+func create(t *testing.T, storage backend.Backend) *store.Store {
 	t.Helper()
-	s, err := store.OpenOrCreate(t.Context(), backend)
+	s, err := store.OpenOrCreate(t.Context(), storage)
 	require.NoError(t, err)
 	return s
 }
@@ -48,15 +60,15 @@ func TestOnlyRightBytesAreStored(t *testing.T) {
 			wrong = append(wrong, data[:size-1], slices.Concat(data[:size-1], []byte{^data[size-1]}))
 		}
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
-			onEachBackend(t, func(t *testing.T, backend store.Backend) {
-				s := create(t, backend)
+			backendtest.Each(t, func(t *testing.T, storage backend.Backend) {
+				s := create(t, storage)
 				for _, content := range wrong {
-					err := s.PutBlob(t.Context(), blob, bytes.NewReader(content))
+					err := putBlob(t, s, blob, bytes.NewReader(content))
 					assert.Equal(t, manifest.DigestMismatch, fault.ReasonOf(err))
 					assert.NoError(t, store.Cause(err))
-					assert.Empty(t, list(t, backend, "docker/"))
+					assert.Empty(t, backendtest.List(t, storage, "docker/"))
 				}
-				require.NoError(t, s.PutBlob(t.Context(), blob, bytes.NewReader(data)))
+				require.NoError(t, putBlob(t, s, blob, bytes.NewReader(data)))
 				stored, err := readBlob(t, s, blob)
 				require.NoError(t, err)
 				assert.True(t, bytes.Equal(data, stored))
@@ -66,13 +78,43 @@ func TestOnlyRightBytesAreStored(t *testing.T) {
 }
 
 func TestReadingADamagedBlobFails(t *testing.T) {
-	backend := store.NewDirectory(t.TempDir())
-	s := create(t, backend)
+	storage := directory.New(t.TempDir())
+	s := create(t, storage)
 	blob, data := randomBlob(100)
-	require.NoError(t, s.PutBlob(t.Context(), blob, bytes.NewReader(data)))
+	require.NoError(t, putBlob(t, s, blob, bytes.NewReader(data)))
 	data[0]++
-	require.NoError(t, backend.Put(t.Context(), list(t, backend, "docker/")[0], data))
+	require.NoError(t, storage.Put(t.Context(), backendtest.List(t, storage, "docker/")[0], data))
 
 	_, err := readBlob(t, s, blob)
 	assert.Equal(t, store.Damaged, fault.ReasonOf(err))
+}
+
+// firstComesLast holds back the first range until the last has been read.
+func firstComesLast(data []byte) store.RangeReader {
+	lastRead := make(chan struct{})
+	return func(_ context.Context, p []byte, offset int64) error {
+		if offset == 0 {
+			<-lastRead
+		}
+		if copy(p, data[offset:]) == len(data[offset:]) {
+			close(lastRead)
+		}
+		return nil
+	}
+}
+
+func TestRangesAreStoredOnlyIfTheyHashInOrder(t *testing.T) {
+	const part = 8 << 20
+	blob, data := randomBlob(2*part + 1)
+	swapped := slices.Concat(data[part:2*part], data[:part], data[2*part:])
+	backendtest.Each(t, func(t *testing.T, storage backend.Backend) {
+		s := create(t, storage)
+		assert.Equal(t, manifest.DigestMismatch, fault.ReasonOf(putRanges(t, s, blob, firstComesLast(swapped))))
+		assert.Empty(t, backendtest.List(t, storage, "docker/"))
+
+		require.NoError(t, putRanges(t, s, blob, firstComesLast(data)))
+		stored, err := readBlob(t, s, blob)
+		require.NoError(t, err)
+		assert.True(t, bytes.Equal(data, stored))
+	})
 }

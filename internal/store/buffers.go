@@ -4,27 +4,22 @@ import (
 	"context"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/imagevault/imagevault/internal/backend"
 )
 
 const (
-	minPartSize = 8 << 20
-	maxParts    = 10000 // S3's limit
 	partBuffers = 11
-	// partBudget and smallBudget bound the blob bytes that a Store has in memory, whatever is being
-	// written. Small blobs have their own, so that a config does not queue behind layers.
-	partBudget  = partBuffers * minPartSize
+	// Blobs up to smallSize have a budget of their own, so that a config does not queue behind layers.
+	partBudget  = partBuffers * backend.MinPartSize
 	smallBudget = 4 << 20
 	smallSize   = 512 << 10
 )
 
-// partSize is the size of all of a blob's parts but the last. Some stores refuse uneven ones.
-func partSize(blobSize int64) int64 {
-	return max(minPartSize, (blobSize+maxParts-1)/maxParts)
-}
-
+// buffers limits the memory that a Store uses for blobs that are being written.
 type buffers struct {
 	parts, small *semaphore.Weighted
-	// idle is no sync.Pool, which would keep a buffer aside for each core.
+	// idle has buffers for reuse. A sync.Pool would keep one aside for each core, beyond the budget.
 	idle chan []byte
 }
 
@@ -36,15 +31,15 @@ func newBuffers() *buffers {
 	}
 }
 
-// take waits until the budget has room.
-func (b *buffers) take(ctx context.Context, size int64) ([]byte, error) {
+// acquire returns a buffer of the given size, after waiting until the budget has room.
+func (b *buffers) acquire(ctx context.Context, size int64) ([]byte, error) {
 	if size <= smallSize {
 		if err := b.small.Acquire(ctx, size); err != nil {
 			return nil, err
 		}
 		return make([]byte, size), nil
 	}
-	capacity := max(size, minPartSize)
+	capacity := max(size, backend.MinPartSize)
 	if err := b.parts.Acquire(ctx, capacity); err != nil {
 		return nil, err
 	}
@@ -60,14 +55,14 @@ func (b *buffers) take(ctx context.Context, size int64) ([]byte, error) {
 	}
 }
 
-// give ends the use of a buffer with the given outcome. After a failure the HTTP client may still
-// be reading it, so it is not used again.
-func (b *buffers) give(buffer []byte, outcome error) {
+// free returns a buffer to the budget. If its upload failed with err, the buffer is not reused, because
+// the HTTP client may still be reading it.
+func (b *buffers) free(buffer []byte, err error) {
 	if cap(buffer) <= smallSize {
 		b.small.Release(int64(cap(buffer)))
 		return
 	}
-	if outcome == nil {
+	if err == nil {
 		select {
 		case b.idle <- buffer:
 		default:

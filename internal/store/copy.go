@@ -9,25 +9,29 @@ import (
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/manifest"
+	"github.com/imagevault/imagevault/internal/store/internal/objects"
 )
 
-// Arrival is another store's hold whose blobs are here, and which is still to be committed.
-type Arrival struct {
-	// Image has all that the hold keeps, and all that the same holder kept here before.
+// Incoming is a hold that is being copied from another store. Its blobs have arrived, and Commit finishes
+// it.
+type Incoming struct {
+	// Image is the union of what the hold keeps and what the same holder already keeps in the target.
 	Image
-	to, from *Store
-	// hold is the newer of the two.
+	to   *Writer
+	from *Store
+	// hold is the newer of the source's and the target's, with the attachments and platforms of both.
 	hold Hold
 }
 
-// MoveBlobs stores and links those of the blobs that the target lacks.
-type MoveBlobs func(context.Context, []ocispec.Descriptor) error
+// CopyBlobs stores and links those of the blobs that the target does not have.
+type CopyBlobs func(context.Context, []ocispec.Descriptor) error
 
-// Receive brings in the blobs of another store's hold. An attachment that is damaged there is left
-// out and named in Damage.
-func (s *Store) Receive(ctx context.Context, from *Store, theirs Hold, move MoveBlobs) (*Arrival, error) {
-	ours, err := s.Held(ctx, theirs.Reference, theirs.Digest, theirs.Holder)
+// Receive merges another store's hold with the same holder's hold in this one, and calls copyBlobs for the
+// blobs. An attachment that is damaged in the source is left out and named in Damage.
+func (w *Writer) Receive(ctx context.Context, from *Store, theirs Hold, copyBlobs CopyBlobs) (*Incoming, error) {
+	ours, err := w.store.Held(ctx, theirs.Reference, theirs.Digest, theirs.Holder)
 	if err != nil {
 		return nil, err
 	}
@@ -37,94 +41,85 @@ func (s *Store) Receive(ctx context.Context, from *Store, theirs Hold, move Move
 	} else if ours.Digest != "" {
 		holds = []Hold{theirs, ours}
 	}
-	a := &Arrival{to: s, from: from, hold: unite(holds)}
-	load := func(omitted []digest.Digest) (*manifest.Graph, error) { return a.load(ctx, theirs.Digest, omitted) }
-	if a.hold.Omitted, err = omittedByAll(holds, load); err != nil {
+	in := &Incoming{to: w, from: from, hold: mergeAttachments(holds)}
+	load := func(omitted []digest.Digest) (*manifest.Graph, error) { return in.load(ctx, theirs.Digest, omitted) }
+	if in.hold.Omitted, err = omittedByAll(holds, load); err != nil {
 		return nil, err
 	}
-	if a.Graph, err = load(a.hold.Omitted); err != nil {
+	if in.Graph, err = load(in.hold.Omitted); err != nil {
 		return nil, err
 	}
-	if err := move(ctx, a.Blobs); err != nil {
+	if err := copyBlobs(ctx, in.Blobs); err != nil {
 		return nil, err
 	}
-	attachments := slices.DeleteFunc(a.hold.Attachments, manifest.Attachment.IsList)
-	err = a.attach(ctx, attachments, func(ctx context.Context, attachment manifest.Attachment) (*manifest.Graph, error) {
-		graph, err := a.load(ctx, attachment.Digest, nil)
+	attachments := slices.DeleteFunc(in.hold.Attachments, manifest.Attachment.IsList)
+	err = in.attach(ctx, attachments, func(ctx context.Context, attachment manifest.Attachment) (*manifest.Graph, error) {
+		graph, err := in.load(ctx, attachment.Digest, nil)
 		if err != nil {
 			return nil, err
 		}
-		return graph, move(ctx, graph.Blobs)
+		return graph, copyBlobs(ctx, graph.Blobs)
 	})
 	if err != nil {
 		return nil, err
 	}
 	for _, kept := range ours.Attachments {
-		if !kept.IsList() && !slices.ContainsFunc(a.Attached, func(attached Attached) bool { return attached.Attachment == kept }) {
-			return nil, fmt.Errorf("neither store has all that the target's hold keeps: %w", a.Damage)
+		if !kept.IsList() && !slices.ContainsFunc(in.Attached, func(attached Attached) bool { return attached.Attachment == kept }) {
+			return nil, fmt.Errorf("neither store has all that the target's hold keeps: %w", in.Damage)
 		}
 	}
-	return a, nil
+	return in, nil
 }
 
-// load reads manifests from whichever store has them.
-func (a *Arrival) load(ctx context.Context, d digest.Digest, omitted []digest.Digest) (*manifest.Graph, error) {
+// load reads a graph, each manifest from the source or else from the target.
+func (in *Incoming) load(ctx context.Context, d digest.Digest, omitted []digest.Digest) (*manifest.Graph, error) {
 	fetch := func(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) {
-		m, err := a.from.Manifest(ctx, a.hold.Reference, d)
+		m, err := in.from.Manifest(ctx, in.hold.Reference, d)
 		if Lacks(err) {
-			if m, ourErr := a.to.Manifest(ctx, a.hold.Reference, d); !Lacks(ourErr) {
+			if m, ourErr := in.to.store.Manifest(ctx, in.hold.Reference, d); !Lacks(ourErr) {
 				return m, ourErr
 			}
 		}
 		return m, err
 	}
-	root, err := fetch(ctx, d)
-	if err != nil {
-		return nil, err
-	}
-	return manifest.LoadPart(ctx, root, fetch, func(_ *manifest.Manifest, child ocispec.Descriptor) bool {
-		return slices.Contains(omitted, child.Digest)
-	})
+	return loadGraph(ctx, fetch, d, omitted)
 }
 
-// Commit is Store.Commit, except that the hold keeps its time, and the reference's own tag is
-// written only if setTag says so. Repeating it writes nothing.
-func (a *Arrival) Commit(ctx context.Context, setTag bool) error {
-	return a.to.Write(ctx, func(ctx context.Context) error { return a.commit(ctx, setTag) })
-}
-
-func (a *Arrival) commit(ctx context.Context, setTag bool) error {
-	s, ref, image, hold := a.to, a.hold.Reference, a.Image, a.hold
-	contents, err := s.prepare(ctx, &hold, image)
+// Commit is like Writer.Commit, except that the hold keeps its time, and the reference's own tag is
+// written only if setTag is true. Repeating it writes nothing.
+func (in *Incoming) Commit(ctx context.Context, setTag bool) error {
+	hold := in.hold
+	contents, err := in.to.prepare(ctx, &hold, in.Image)
 	if err != nil {
 		return err
 	}
-	if image.Root.Config == nil { // a lone image's platform is in its config, and cannot change
-		if hold.Platforms, err = image.Platforms(nil); err != nil {
+	if in.Root.Config == nil { // merging can add platforms only to an index
+		if hold.Platforms, err = in.Platforms(nil); err != nil {
 			return err
 		}
 	}
-	if !setTag && ref.Digest == "" {
-		delete(contents.Tags, ref.Tag)
+	if !setTag && hold.Reference.Digest == "" {
+		delete(contents.Tags, hold.Reference.Tag)
 	}
-	if err := s.spareNewerTags(ctx, hold, contents.Tags); err != nil {
+	if err := dropSupersededTags(ctx, in.to.store, hold, contents.Tags); err != nil {
 		return err
 	}
-	data, err := encode(hold)
+	data, err := objects.Encode(hold)
 	if err != nil {
 		return err
 	}
-	return commitHold(ctx, s, hold, contents, func() error { return s.ensure(ctx, entry{holdKey(hold), data}) })
+	return in.to.commit(ctx, hold, contents, func() error { return in.to.lease.Ensure(ctx, objects.Entry{Key: hold.Key(), Data: data}) })
 }
 
-// spareNewerTags drops the tags of attachments that a newer hold of the repository has set.
-func (s *Store) spareNewerTags(ctx context.Context, hold Hold, tags map[string]digest.Digest) error {
+// dropSupersededTags removes from tags the attachment tags that a newer hold in the repository has pointed
+// elsewhere, so that copying an old hold does not move them back.
+func dropSupersededTags(ctx context.Context, s *Store, hold Hold, tags map[string]digest.Digest) error {
 	current := map[string]digest.Digest{}
 	for _, attachment := range hold.Attachments {
 		if attachment.Tag == "" {
 			continue
 		}
-		link, err := read(ctx, s.backend, tagKey(withTag(hold.Reference, attachment.Tag)))
+		link, err := objects.Read(ctx, s.backend, layout.TagLink(layout.WithTag(hold.Reference, attachment.Tag)))
 		if err != nil && !errors.Is(err, ErrNotFound) {
 			return err
 		} else if err == nil && digest.Digest(link) != tags[attachment.Tag] {
@@ -132,7 +127,7 @@ func (s *Store) spareNewerTags(ctx context.Context, hold Hold, tags map[string]d
 		}
 	}
 	if len(current) == 0 {
-		return nil // spares the listing
+		return nil // no need to list the holds
 	}
 	others, err := s.HoldsBeside(ctx, hold.Reference)
 	if err != nil && !Lacks(err) {

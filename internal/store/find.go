@@ -13,79 +13,222 @@ import (
 	"github.com/imagevault/imagevault/internal/manifest"
 )
 
-// Find returns what a reference means in the store, with its manifests, blobs and links all present.
-// A tag means the held digest that it points to. A digest is found if any hold of its repository
-// reaches it. Where several hold the image, it has all that any of them keeps.
+// Find returns the image that ref resolves to, after checking that its manifests, blobs and links are
+// all present. A tag resolves to the held digest that it points to. A digest is found if any hold in
+// its repository reaches it. If several holds keep the image, the result is their union.
 func (s *Store) Find(ctx context.Context, ref imageref.Ref) (Image, error) {
-	hold, err := s.cover(ctx, ref)
+	l := lookup{s, ref}
+	hold, err := l.mergedHold(ctx)
 	if err != nil {
 		return Image{}, err
 	}
 	image := Image{Public: hold.Public}
-	if image.Graph, err = s.graph(ctx, ref, cmp.Or(ref.Digest, hold.Digest), hold.Omitted); err != nil {
+	if image.Graph, err = l.graph(ctx, cmp.Or(ref.Digest, hold.Digest), hold.Omitted); err != nil {
 		return Image{}, err
 	}
-	if err := s.checkBlobs(ctx, ref, image.Blobs); err != nil {
+	if err := s.CheckBlobs(ctx, ref, image.Blobs); err != nil {
 		return Image{}, err
 	}
-	err = s.findAttached(ctx, ref, &image, hold.Attachments)
+	err = l.addAttachments(ctx, &image, hold.Attachments)
 	return image, err
 }
 
-// Salvage is Find for a digest that has lost its hold and has not been pruned. Nothing says any more
-// that it was public, or what was attached to it.
+// Salvage is like Find for a digest that has no hold any more but has not been pruned. Without the hold,
+// the image has no attachments and does not count as public.
 func (s *Store) Salvage(ctx context.Context, ref imageref.Ref, platforms []string) (Image, error) {
-	fetch := func(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) { return s.Manifest(ctx, ref, d) }
-	root, err := fetch(ctx, ref.Digest)
+	l := lookup{s, ref}
+	root, err := l.manifest(ctx, ref.Digest)
 	if err != nil {
 		return Image{}, err
 	}
-	graph, err := manifest.LoadPlatforms(ctx, root, fetch, platforms, func(digest.Digest) bool { return false })
+	graph, err := manifest.LoadPlatforms(ctx, root, l.manifest, platforms, func(digest.Digest) bool { return false })
 	if err != nil {
 		return Image{}, err
 	}
-	return Image{Graph: graph}, s.checkBlobs(ctx, ref, graph.Blobs)
+	return Image{Graph: graph}, s.CheckBlobs(ctx, ref, graph.Blobs)
 }
 
-// Manifest reads a manifest of the reference's repository.
-func (s *Store) Manifest(ctx context.Context, ref imageref.Ref, d digest.Digest) (*manifest.Manifest, error) {
-	if linked, err := s.contains(ctx, revisionKey(ref, d), []byte(d)); err != nil {
-		return nil, err
-	} else if !linked {
-		return nil, fmt.Errorf("manifest %s: %w", d, ErrNotFound)
-	}
-	body, err := read(ctx, s.backend, blobKey(d))
+// Reach reads a hold's manifests and returns everything that it keeps. It does not check the blobs.
+// If Lacks is true of the error, the contents are incomplete and must not be the basis of a deletion.
+func (s *Store) Reach(ctx context.Context, hold Hold) (Contents, error) {
+	l := lookup{s, hold.Reference}
+	graph, err := l.graph(ctx, hold.Digest, hold.Omitted)
 	if err != nil {
-		return nil, err
+		return Contents{}, err
 	}
-	m, err := manifest.Parse(d, body)
+	image := Image{Graph: graph}
+	err = image.attach(ctx, hold.Attachments, func(ctx context.Context, a manifest.Attachment) (*manifest.Graph, error) {
+		if !a.IsList() {
+			return l.graph(ctx, a.Digest, nil)
+		}
+		// Load a list of referrers without its children, which together may exceed the limits of a graph.
+		list, err := l.manifest(ctx, a.Digest)
+		return manifest.Alone(list), err
+	})
 	if err != nil {
-		return nil, failure(Damaged, "manifest %s is damaged in %s: export the image again", d, s.backend)
+		return Contents{}, err
 	}
-	return m, nil
+	return image.Contents(hold.Reference), image.Damage
 }
 
-func (s *Store) graph(ctx context.Context, ref imageref.Ref, d digest.Digest, omitted []digest.Digest) (*manifest.Graph, error) {
-	root, err := s.Manifest(ctx, ref, d)
+// lookup finds the holds and manifests of one reference.
+type lookup struct {
+	store *Store
+	ref   imageref.Ref
+}
+
+func (l lookup) manifest(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) {
+	return l.store.Manifest(ctx, l.ref, d)
+}
+
+func (l lookup) graph(ctx context.Context, d digest.Digest, omitted []digest.Digest) (*manifest.Graph, error) {
+	return loadGraph(ctx, l.manifest, d, omitted)
+}
+
+// loadGraph fetches a manifest and its descendants, except the omitted ones.
+func loadGraph(ctx context.Context, fetch manifest.Fetch, d digest.Digest, omitted []digest.Digest) (*manifest.Graph, error) {
+	root, err := fetch(ctx, d)
 	if err != nil {
 		return nil, err
 	}
-	fetch := func(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) { return s.Manifest(ctx, ref, d) }
 	return manifest.LoadPart(ctx, root, fetch, func(_ *manifest.Manifest, child ocispec.Descriptor) bool {
 		return slices.Contains(omitted, child.Digest)
 	})
 }
 
-func (s *Store) checkBlobs(ctx context.Context, ref imageref.Ref, blobs []ocispec.Descriptor) error {
-	return inParallel(ctx, len(blobs), func(ctx context.Context, i int) error {
-		blob := blobs[i]
-		present, err := s.HasBlob(ctx, blob)
-		if present {
-			present, err = s.Linked(ctx, ref, blob.Digest)
+// mergedHold returns the union of the holds that keep the reference's image. Damaged holds do not count.
+func (l lookup) mergedHold(ctx context.Context) (Hold, error) {
+	holds, err := l.holdsOfImage(ctx)
+	switch {
+	case err != nil:
+		return Hold{}, err
+	case len(holds) == 0 && l.ref.Digest != "":
+		return l.parentHold(ctx)
+	case len(holds) == 0:
+		return Hold{}, ErrNotFound
+	}
+	hold := mergeAttachments(holds)
+	hold.Omitted, err = omittedByAll(holds, func(omitted []digest.Digest) (*manifest.Graph, error) { return l.graph(ctx, hold.Digest, omitted) })
+	return hold, err
+}
+
+// holdsOfImage returns the holds on the digest that the reference resolves to. For a tag, it searches
+// the repository's other references only if the tag's own holds omit platforms.
+func (l lookup) holdsOfImage(ctx context.Context) ([]Hold, error) {
+	if l.ref.Digest != "" {
+		return l.holdsOfDigest(ctx, l.ref.Digest)
+	}
+	holds, err := l.store.HoldsOn(ctx, l.ref)
+	if err != nil || len(holds) == 0 {
+		return nil, err
+	}
+	holds = withDigest(holds, holds[0].Digest)
+	if slices.ContainsFunc(holds, omitsNothing) {
+		return holds, nil
+	}
+	others, err := l.holdsOfDigest(ctx, holds[0].Digest)
+	return append(holds, others...), err
+}
+
+// holdsOfDigest returns the readable holds on d under any reference of the repository, newest first.
+func (l lookup) holdsOfDigest(ctx context.Context, d digest.Digest) ([]Hold, error) {
+	holds, err := readHolds(ctx, l.store.backend, repositoryHoldsPrefix(l.ref), d)
+	if err != nil && !Lacks(err) {
+		return nil, err
+	}
+	slices.SortFunc(holds, newestFirst)
+	return holds, nil
+}
+
+// parentHold returns the merged holds of an image that has the reference's digest as a child or an
+// attachment.
+func (l lookup) parentHold(ctx context.Context) (Hold, error) {
+	if _, err := l.manifest(ctx, l.ref.Digest); err != nil {
+		return Hold{}, err // no need to search
+	}
+	holds, err := l.store.HoldsBeside(ctx, l.ref)
+	if err != nil && !Lacks(err) {
+		return Hold{}, err
+	}
+	slices.SortFunc(holds, newestFirst)
+	for _, hold := range holds {
+		// Damage elsewhere in the hold does not hide what can still be reached.
+		contents, err := l.store.Reach(ctx, hold)
+		if err != nil && !Lacks(err) {
+			return Hold{}, err
 		}
-		if err == nil && !present {
-			return failure(Damaged, "blob %s or its link is missing or damaged in %s: export the image again", blob.Digest, s.backend)
+		if contents.HasManifest(l.ref.Digest) {
+			merged := mergeAttachments(withDigest(holds, hold.Digest))
+			merged.Omitted = hold.Omitted
+			return merged, nil
 		}
-		return err
-	})
+	}
+	return Hold{}, ErrNotFound
+}
+
+// addAttachments adds the candidates whose subject is in the image. It repeats that until nothing is
+// added, since an attachment can be the subject of another.
+func (l lookup) addAttachments(ctx context.Context, image *Image, candidates []manifest.Attachment) error {
+	load := func(ctx context.Context, a manifest.Attachment) (*manifest.Graph, error) {
+		graph, err := l.graph(ctx, a.Digest, nil)
+		if err != nil {
+			return nil, err
+		}
+		return graph, l.store.CheckBlobs(ctx, l.ref, graph.Blobs)
+	}
+	for {
+		var matching, rest []manifest.Attachment
+		contents := image.Contents(l.ref)
+		for _, a := range candidates {
+			if !a.IsList() && contents.HasManifest(a.Subject) {
+				matching = append(matching, a)
+			} else {
+				rest = append(rest, a)
+			}
+		}
+		if err := image.attach(ctx, matching, load); err != nil || len(matching) == 0 {
+			return err
+		}
+		candidates = rest
+	}
+}
+
+func withDigest(holds []Hold, d digest.Digest) []Hold {
+	return slices.DeleteFunc(slices.Clone(holds), func(hold Hold) bool { return hold.Digest != d })
+}
+
+func omitsNothing(hold Hold) bool { return len(hold.Omitted) == 0 }
+
+// mergeAttachments returns the first hold with the attachments of all of them.
+func mergeAttachments(holds []Hold) Hold {
+	merged := holds[0]
+	for _, hold := range holds {
+		merged.Attachments = distinct(slices.Concat(merged.Attachments, hold.Attachments), func(a manifest.Attachment) manifest.Attachment { return a })
+	}
+	return merged
+}
+
+// omittedByAll returns the children that none of a digest's holds keeps. Intersecting their Omitted
+// lists would be wrong, because a hold that omits a nested index does not list that index's children.
+func omittedByAll(holds []Hold, load func(omitted []digest.Digest) (*manifest.Graph, error)) ([]digest.Digest, error) {
+	if slices.ContainsFunc(holds, omitsNothing) {
+		return nil, nil
+	}
+	holds = distinct(holds, func(hold Hold) string { return fmt.Sprint(hold.Omitted) })
+	if len(holds) == 1 {
+		return holds[0].Omitted, nil
+	}
+	var omitted []digest.Digest
+	var graphs []*manifest.Graph
+	for _, hold := range holds {
+		graph, err := load(hold.Omitted)
+		if err != nil {
+			return nil, err
+		}
+		omitted = append(omitted, hold.Omitted...)
+		graphs = append(graphs, graph)
+	}
+	return slices.DeleteFunc(omitted, func(d digest.Digest) bool {
+		return slices.ContainsFunc(graphs, func(graph *manifest.Graph) bool { return graph.Has(d) })
+	}), nil
 }

@@ -4,20 +4,26 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"path"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/manifest"
+	"github.com/imagevault/imagevault/internal/store/internal/objects"
+	"github.com/imagevault/imagevault/internal/store/internal/scan"
 )
 
-// CommandLine is the holder of what is exported by hand.
+// CommandLine is the holder of images that are exported with the command line.
 const CommandLine = "command-line"
 
-// Hold says that an image was stored whole, and who wants it kept.
+// Hold records that an image was stored completely, and who wants it kept. A prune deletes whatever no
+// hold reaches.
 type Hold struct {
 	Reference imageref.Ref  `json:"reference"`
 	Digest    digest.Digest `json:"digest"`
@@ -25,7 +31,7 @@ type Hold struct {
 	Time      time.Time     `json:"time"`
 	Size      int64         `json:"size"`
 	Platforms []string      `json:"platforms,omitempty"`
-	// Public says that anyone could pull the image.
+	// Public is true if the image could be pulled without credentials.
 	Public bool `json:"public"`
 	// Omitted are the children of the image's indexes that this hold does not keep.
 	Omitted []digest.Digest `json:"omitted,omitempty"`
@@ -33,32 +39,39 @@ type Hold struct {
 	Attachments []manifest.Attachment `json:"attachments,omitempty"`
 }
 
-// Held returns one holder's hold on a reference and digest, or the zero Hold if it has no valid one.
+// Key returns the key under which the hold is stored.
+func (h Hold) Key() string { return layout.Hold(h.Reference, h.Digest, h.Holder) }
+
+// ID identifies the held image, whoever the holder is.
+func (h Hold) ID() layout.ImageID { return layout.ID(h.Reference, h.Digest) }
+
+// Held returns one holder's hold on a reference and digest. If that is missing or damaged, it returns
+// the zero Hold and no error.
 func (s *Store) Held(ctx context.Context, ref imageref.Ref, d digest.Digest, holder string) (Hold, error) {
-	hold, err := s.readHold(ctx, holdKey(Hold{Reference: ref, Digest: d, Holder: holder}))
+	hold, err := readHold(ctx, s.backend, layout.Hold(ref, d, holder))
 	if Lacks(err) {
 		return Hold{}, nil
 	}
 	return hold, err
 }
 
-// Holds lists every hold, by reference and then newest first. If some are damaged, it returns
+// Holds returns every hold, sorted by reference and then newest first. If some are damaged, it returns
 // the others together with an error of the reason Damaged.
 func (s *Store) Holds(ctx context.Context) ([]Hold, error) {
-	holds, err := s.holdsWhere(ctx, holdsPrefix, anyKey)
-	return holds, nameDamagedHolds(ctx, s.backend, repositoriesPrefix, err)
+	holds, err := readHolds(ctx, s.backend, layout.HoldsPrefix, "")
+	return holds, identifyDamagedHolds(ctx, s.backend, layout.RepositoriesPrefix, err)
 }
 
-// HoldsBeside is Holds for the reference's repository alone.
+// HoldsBeside is like Holds, but only for ref's repository.
 func (s *Store) HoldsBeside(ctx context.Context, ref imageref.Ref) ([]Hold, error) {
-	holds, err := s.holdsWhere(ctx, repositoryHoldsPrefix(ref), anyKey)
-	return holds, nameDamagedHolds(ctx, s.backend, repositoriesPrefix+Repository(ref)+"/_manifests/", err)
+	holds, err := readHolds(ctx, s.backend, repositoryHoldsPrefix(ref), "")
+	return holds, identifyDamagedHolds(ctx, s.backend, layout.ManifestsPrefix(ref), err)
 }
 
-// HoldsOn lists the readable holds on a reference. The first has the digest that the reference means:
-// the one that its tag points to, or else the newest, for an export may have died between tag and hold.
+// HoldsOn returns the readable holds on ref. The first has the digest that ref resolves to. That is the
+// one that the tag points to or, if an export died between writing the tag and the hold, the newest.
 func (s *Store) HoldsOn(ctx context.Context, ref imageref.Ref) ([]Hold, error) {
-	holds, err := s.holdsWhere(ctx, referenceHoldsPrefix(ref), anyKey)
+	holds, err := readHolds(ctx, s.backend, layout.ReferenceHoldsPrefix(ref), "")
 	if err != nil && !Lacks(err) {
 		return nil, err
 	} else if len(holds) < 2 || ref.Digest != "" {
@@ -72,25 +85,20 @@ func (s *Store) HoldsOn(ctx context.Context, ref imageref.Ref) ([]Hold, error) {
 	return slices.Concat(holds[i:i+1], holds[:i], holds[i+1:]), nil
 }
 
-// holdsOfDigest lists the readable holds on a digest under any name of a repository, newest first.
-func (s *Store) holdsOfDigest(ctx context.Context, ref imageref.Ref, d digest.Digest) ([]Hold, error) {
-	holds, err := s.holdsWhere(ctx, repositoryHoldsPrefix(ref), func(key string) bool { return path.Base(path.Dir(key)) == digestName(d) })
-	if err != nil && !Lacks(err) {
-		return nil, err
-	}
-	slices.SortFunc(holds, newestFirst)
-	return holds, nil
+func repositoryHoldsPrefix(ref imageref.Ref) string {
+	return layout.RepositoryHoldsPrefix(layout.Hash(ref.Repository()))
 }
 
-func (s *Store) holdsWhere(ctx context.Context, prefix string, wanted func(key string) bool) ([]Hold, error) {
-	keys, err := s.keysWhere(ctx, prefix, func(key string) bool {
-		_, _, isHold := parseHoldKey(key)
-		return isHold && wanted(key)
+// readHolds reads and sorts the holds below prefix. If only is not empty, it reads just those on that digest.
+func readHolds(ctx context.Context, b backend.Backend, prefix string, only digest.Digest) ([]Hold, error) {
+	keys, err := objects.Keys(ctx, b, prefix, func(key string) bool {
+		id, _, isHold := layout.ParseHold(key)
+		return isHold && (only == "" || id.Digest == only)
 	})
 	if err != nil {
 		return nil, err
 	}
-	holds, err := readEach(ctx, keys, s.readHold)
+	holds, err := ReadRecords(ctx, keys, func(ctx context.Context, key string) (Hold, error) { return readHold(ctx, b, key) })
 	slices.SortFunc(holds, func(a, b Hold) int {
 		return cmp.Or(cmp.Compare(a.Reference.String(), b.Reference.String()), newestFirst(a, b))
 	})
@@ -99,21 +107,95 @@ func (s *Store) holdsWhere(ctx context.Context, prefix string, wanted func(key s
 
 func newestFirst(a, b Hold) int { return b.Time.Compare(a.Time) }
 
-func (s *Store) readHold(ctx context.Context, key string) (Hold, error) {
-	data, err := read(ctx, s.backend, key)
+func readHold(ctx context.Context, b backend.Backend, key string) (Hold, error) {
+	data, err := objects.Read(ctx, b, key)
 	if err != nil {
 		return Hold{}, err
 	}
 	hold, valid := parseHold(data)
-	if !valid || holdKey(hold) != key {
-		return Hold{}, failure(Damaged, "%w", &damagedHold{key: key, location: s.backend.String()})
+	if !valid || hold.Key() != key {
+		return Hold{}, backend.Errorf(Damaged, "%w", &DamagedHoldError{Key: key, location: b.String()})
 	}
 	return hold, nil
 }
 
-// parseHold checks whatever becomes part of a key.
+// parseHold decodes a hold, and validates every field that becomes part of a key.
 func parseHold(data []byte) (hold Hold, valid bool) {
 	err := json.Unmarshal(data, &hold)
 	return hold, err == nil && hold.Digest.Validate() == nil && hold.Reference.Path != "" &&
 		!slices.ContainsFunc(hold.Attachments, func(a manifest.Attachment) bool { return !a.Valid() })
+}
+
+// DamagedHoldError is the error for a hold whose content is invalid.
+type DamagedHoldError struct {
+	Key string
+	// Hold has the reference, digest and holder, as far as the key and the store's links reveal them. It
+	// is zero if the repository could not be identified.
+	Hold Hold
+
+	location string
+}
+
+func (d *DamagedHoldError) Error() string {
+	if d.Hold.Digest == "" {
+		return fmt.Sprintf("%s/%s is not a valid hold: export its image by the digest in that key, and only then delete it", d.location, d.Key)
+	}
+	image := d.Hold.Reference.String()
+	if d.Hold.Reference.Digest == "" {
+		image += " " + d.Hold.Digest.String()
+	}
+	if d.Hold.Holder != "" {
+		image += fmt.Sprintf(", held by %q", d.Hold.Holder)
+	}
+	return fmt.Sprintf("%s: %s/%s is not a valid hold: run imagevault recover to write it again", image, d.location, d.Key)
+}
+
+// DamagedHolds extracts the damaged holds from an error of Store.Holds or Store.HoldsBeside.
+func DamagedHolds(err error) (holds []*DamagedHoldError) {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		for _, err := range joined.Unwrap() {
+			if hold, ok := errors.AsType[*DamagedHoldError](err); ok {
+				holds = append(holds, hold)
+			}
+		}
+	}
+	return holds
+}
+
+// identifyDamagedHolds works out which image each damaged hold in an error is for. A hold's key has only
+// hashes, so it compares them with the hashes of the repositories and tags below prefix.
+func identifyDamagedHolds(ctx context.Context, b backend.Backend, prefix string, damage error) error {
+	holds := DamagedHolds(damage)
+	if len(holds) == 0 {
+		return damage
+	}
+	repositories, err := scan.Repositories(ctx, b, prefix)
+	if err != nil {
+		return err
+	}
+	var identified []error
+	for _, damaged := range holds {
+		id, holder, _ := layout.ParseHold(damaged.Key)
+		if repository := repositories[id.RepositoryHash]; repository != nil && repository.Named() {
+			damaged.Hold = Hold{Reference: referenceOf(repository, id), Digest: id.Digest, Holder: holder}
+		}
+		identified = append(identified, backend.Errorf(Damaged, "%w", damaged))
+	}
+	return errors.Join(identified...)
+}
+
+// referenceOf returns the reference in a repository that has id's hash. It falls back to the digest
+// alone, since the tag in TAG@DIGEST need not have a link.
+func referenceOf(repository *scan.Repository, id layout.ImageID) imageref.Ref {
+	for _, link := range repository.History {
+		tagged := layout.WithTag(repository.Ref, link.Tag)
+		pinned := tagged
+		pinned.Digest = id.Digest
+		for _, ref := range []imageref.Ref{tagged, pinned} {
+			if layout.Hash(ref.String()) == id.ReferenceHash {
+				return ref
+			}
+		}
+	}
+	return repository.Ref.At(id.Digest)
 }

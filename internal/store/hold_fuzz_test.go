@@ -9,6 +9,8 @@ import (
 
 	"github.com/opencontainers/go-digest"
 	"github.com/stretchr/testify/require"
+
+	"github.com/imagevault/imagevault/internal/layout"
 )
 
 func FuzzHold(f *testing.F) {
@@ -24,23 +26,23 @@ func FuzzHold(f *testing.F) {
 		if !valid {
 			return
 		}
-		keys, ref := []string{holdKey(hold), revisionKey(hold.Reference, hold.Digest)}, hold.Reference
+		keys, ref := []string{hold.Key(), layout.ManifestLink(hold.Reference, hold.Digest)}, hold.Reference
 		for _, attachment := range hold.Attachments {
-			keys = append(keys, blobKey(attachment.Digest))
+			keys = append(keys, layout.Blob(attachment.Digest))
 			if ref.Tag = attachment.Tag; ref.Tag != "" {
-				keys = append(keys, tagKey(ref))
+				keys = append(keys, layout.TagLink(ref))
 			}
 		}
 		for _, key := range keys {
 			require.True(t, fs.ValidPath(key), key)
 		}
-		require.Equal(t, 5, strings.Count(holdKey(hold), "/"))
+		require.Equal(t, 5, strings.Count(hold.Key(), "/"))
 
 		written, err := json.Marshal(hold)
 		if err == nil { // some time zones can be read but not written
 			again, valid := parseHold(written)
 			require.True(t, valid)
-			require.Equal(t, holdKey(hold), holdKey(again))
+			require.Equal(t, hold.Key(), again.Key())
 		}
 	})
 }

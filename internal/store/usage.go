@@ -8,20 +8,22 @@ import (
 	"sync"
 
 	"github.com/opencontainers/go-digest"
+
+	"github.com/imagevault/imagevault/internal/store/internal/objects"
 )
 
 // Usage is the bytes of the manifests and blobs that holds keep, attachments included.
 type Usage struct {
-	// Repository is empty in the whole store's.
+	// Repository is empty in the total for the store.
 	Repository string `json:"repository,omitempty"`
 	// Images counts digests, however many tags and holders each has.
 	Images int `json:"images"`
-	// Stored counts each blob once. Saved is what a full copy of each image would take on top.
+	// Stored counts each blob once. Saved is how much more it would be without deduplication.
 	Stored int64 `json:"stored"`
 	Saved  int64 `json:"saved"`
 }
 
-// blobSizes has manifests too, which are stored as blobs.
+// blobSizes maps the digests of blobs and manifests to their sizes.
 type blobSizes map[digest.Digest]int64
 
 func (b blobSizes) add(contents Contents) {
@@ -36,28 +38,30 @@ func (b blobSizes) add(contents Contents) {
 // Usage reads every hold and its manifests, but no layer. A blob that repositories share counts in
 // each of them, and once in the total.
 func (s *Store) Usage(ctx context.Context) (total Usage, repositories []Usage, _ error) {
-	images, err := s.blobsOfImages(ctx)
+	images, err := blobsOfImages(ctx, s)
 	if err != nil {
 		return Usage{}, nil, err
 	}
 	var all []blobSizes
 	for _, repository := range slices.Sorted(maps.Keys(images)) {
 		own := slices.Collect(maps.Values(images[repository]))
-		all, repositories = append(all, own...), append(repositories, usageOf(repository, own))
+		all = append(all, own...)
+		repositories = append(repositories, usageOf(repository, own))
 	}
 	return usageOf("", all), repositories, nil
 }
 
-// blobsOfImages is by repository, and then by the image's digest.
-func (s *Store) blobsOfImages(ctx context.Context) (map[string]map[digest.Digest]blobSizes, error) {
+// blobsOfImages returns the contents of every held image, by repository and then by the image's digest.
+func blobsOfImages(ctx context.Context, s *Store) (map[string]map[digest.Digest]blobSizes, error) {
 	holds, err := s.Holds(ctx)
 	if err != nil {
 		return nil, err
 	}
 	images := map[string]map[digest.Digest]blobSizes{}
 	var mutex sync.Mutex
-	return images, inParallel(ctx, len(holds), func(ctx context.Context, i int) error {
-		hold, repository := holds[i], holds[i].Reference.Repository()
+	return images, objects.Parallel(ctx, len(holds), func(ctx context.Context, i int) error {
+		hold := holds[i]
+		repository := hold.Reference.Repository()
 		contents, err := s.Reach(ctx, hold)
 		if err != nil {
 			return fmt.Errorf("%s: %w", hold.Reference, err)
@@ -76,13 +80,15 @@ func (s *Store) blobsOfImages(ctx context.Context) (map[string]map[digest.Digest
 }
 
 func usageOf(repository string, images []blobSizes) Usage {
-	usage, seen := Usage{Repository: repository, Images: len(images)}, map[digest.Digest]bool{}
+	usage := Usage{Repository: repository, Images: len(images)}
+	seen := map[digest.Digest]bool{}
 	for _, blobs := range images {
 		for d, size := range blobs {
 			if seen[d] {
 				usage.Saved += size
 			} else {
-				seen[d], usage.Stored = true, usage.Stored+size
+				seen[d] = true
+				usage.Stored += size
 			}
 		}
 	}

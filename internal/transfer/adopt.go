@@ -7,11 +7,20 @@ import (
 
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/verify"
 )
 
 // adopt adds this holder to an image that the store has whole, when its source is gone.
-func (e *Exporter) adopt(ctx context.Context, ref, wanted imageref.Ref, sourceError error) (Exported, error) {
-	image, err := e.findRelinked(ctx, wanted)
+func (e *Exporter) adopt(ctx context.Context, ref, wanted imageref.Ref, sourceError error) (exported Exported, err error) {
+	err = e.Store.Write(ctx, func(w *store.Writer) error {
+		exported, err = e.adoptWith(ctx, w, ref, wanted, sourceError)
+		return err
+	})
+	return exported, err
+}
+
+func (e *Exporter) adoptWith(ctx context.Context, w *store.Writer, ref, wanted imageref.Ref, sourceError error) (Exported, error) {
+	image, err := e.findRelinked(ctx, w, wanted)
 	if errors.Is(err, store.ErrNotFound) && wanted.Digest != "" {
 		image, err = e.salvage(ctx, ref, wanted)
 	}
@@ -25,7 +34,7 @@ func (e *Exporter) adopt(ctx context.Context, ref, wanted imageref.Ref, sourceEr
 	case len(e.Platforms) > 0 && !image.Covers(ctx, e.Platforms): // asked for all, some are better than none
 		return Exported{}, fmt.Errorf("%w; the stored copy lacks platforms that are wanted", sourceError)
 	}
-	hold, err := e.Store.Commit(ctx, ref, image, e.Holder)
+	hold, err := w.Commit(ctx, ref, image, e.Holder)
 	return Exported{Hold: hold, SourceError: sourceError, AttachmentError: incomplete(image.Damage)}, err
 }
 
@@ -41,12 +50,12 @@ func (e *Exporter) salvage(ctx context.Context, ref, wanted imageref.Ref) (store
 }
 
 // findRelinked is Find after the only repair that needs no source.
-func (e *Exporter) findRelinked(ctx context.Context, ref imageref.Ref) (store.Image, error) {
+func (e *Exporter) findRelinked(ctx context.Context, w *store.Writer, ref imageref.Ref) (store.Image, error) {
 	image, err := e.Store.Find(ctx, ref)
 	if !store.Lacks(err) && image.Damage == nil {
 		return image, err
 	}
-	if relinked, relinkErr := e.Store.Relink(ctx, ref); relinkErr != nil {
+	if relinked, relinkErr := verify.Relink(ctx, w, ref); relinkErr != nil {
 		return store.Image{}, relinkErr
 	} else if relinked {
 		return e.Store.Find(ctx, ref)

@@ -104,7 +104,7 @@ func (a *attacher) copyAll(ctx context.Context, attachments []manifest.Attachmen
 func (a *attacher) copy(ctx context.Context, attachment manifest.Attachment) (*manifest.Graph, error) {
 	held := slices.Contains(a.held, attachment)
 	fetch := func(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) {
-		m, err := a.manifest(ctx, d)
+		m, err := a.manifests(a.ref, a.from)(ctx, d)
 		if err == nil && a.manifestBytes.Add(int64(len(m.Body))) > manifest.MaxGraphBytes && !held {
 			return nil, manifest.TooLarge.Errorf("the attachments are over the limit of %d MiB of manifests", manifest.MaxGraphBytes>>20)
 		}

@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imagevault/imagevault/internal/fault"
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/test/lab"
@@ -39,7 +40,7 @@ func TestAttachmentsAreServedAndRestored(t *testing.T) {
 			onEachBackend(t, func(t *testing.T, v *vault) {
 				exported := v.export(t, repository+"@"+top)
 				require.NoError(t, exported.AttachmentError)
-				stored := store.Repository(exported.Reference)
+				stored := layout.Repository(exported.Reference)
 				places := []string{v.serve().Host + "/" + stored}
 				for _, target := range []string{lab.StartRegistry(t).Host, referrersRegistry(t, nil)} {
 					_, err := v.restorer(t, target).Restore(t.Context(), exported.Reference)
@@ -93,7 +94,7 @@ func TestRepeatedExportKeepsWhatTheSourceDropped(t *testing.T) {
 	_, err := v.restorer(t, upstream(t).Host).Restore(t.Context(), exported.Reference)
 	require.NoError(t, err)
 	for _, host := range []string{v.serve().Host, upstream(t).Host + "/back"} {
-		place := host + "/" + store.Repository(exported.Reference)
+		place := host + "/" + layout.Repository(exported.Reference)
 		assert.Equal(t, current, pullArtifact(t, place+":"+tag))
 		assert.Equal(t, old, pullArtifact(t, place+"@"+old))
 		assert.ElementsMatch(t, []string{dropped, added}, pullReferrers(t, place, top))
@@ -138,7 +139,7 @@ func TestDamagedAttachmentDoesNotCostTheImage(t *testing.T) {
 	_, err := restorer.Restore(t.Context(), ref)
 	assert.Equal(t, transfer.AttachmentFailed, fault.ReasonOf(err))
 	assert.ErrorContains(t, err, layer.Digest.Hex)
-	assert.Equal(t, top, lab.Pull(t, upstream(t).Host+"/back/"+store.Repository(ref)+":v1"))
+	assert.Equal(t, top, lab.Pull(t, upstream(t).Host+"/back/"+layout.Repository(ref)+":v1"))
 
 	v.export(t, ref.String())
 	_, err = restorer.Restore(t.Context(), ref)

@@ -50,7 +50,7 @@ func (c *Copier) Copy(ctx context.Context, ref imageref.Ref) (Copied, error) {
 	}
 	var failures error
 	for i, hold := range holds {
-		err := c.To.Write(ctx, func(ctx context.Context) error { return c.copyHold(ctx, hold, hold.Digest == copied.Digest) })
+		err := c.To.Write(ctx, func(w *store.Writer) error { return c.copyHold(ctx, w, hold, hold.Digest == copied.Digest) })
 		// With only its earlier digests in the target, a tag would silently mean one of them.
 		if i == 0 && err != nil && !errors.As(err, new(lostAttachments)) {
 			return Copied{}, err
@@ -69,9 +69,11 @@ type lostAttachments struct{ error }
 
 func (l lostAttachments) Unwrap() error { return l.error }
 
-func (c *Copier) copyHold(ctx context.Context, hold store.Hold, setTag bool) error {
-	arrival, err := c.To.Receive(ctx, c.From, hold, func(ctx context.Context, blobs []ocispec.Descriptor) error {
-		return eachBlob(ctx, blobs, func(ctx context.Context, blob ocispec.Descriptor) error { return c.copyBlob(ctx, hold.Reference, blob) })
+func (c *Copier) copyHold(ctx context.Context, w *store.Writer, hold store.Hold, setTag bool) error {
+	incoming, err := w.Receive(ctx, c.From, hold, func(ctx context.Context, blobs []ocispec.Descriptor) error {
+		return eachBlob(ctx, blobs, func(ctx context.Context, blob ocispec.Descriptor) error {
+			return c.copyBlob(ctx, w, hold.Reference, blob)
+		})
 	})
 	if err != nil {
 		return err
@@ -82,30 +84,30 @@ func (c *Copier) copyHold(ctx context.Context, hold store.Hold, setTag bool) err
 		return err
 	}
 	defer done()
-	if len(arrival.Attached) == 0 {
+	if len(incoming.Attached) == 0 {
 		done() // it writes none of those
 	}
-	if err := arrival.Commit(ctx, setTag); err != nil {
+	if err := incoming.Commit(ctx, setTag); err != nil {
 		return err
 	}
-	if arrival.Damage != nil {
-		return lostAttachments{incomplete(arrival.Damage)}
+	if incoming.Damage != nil {
+		return lostAttachments{incomplete(incoming.Damage)}
 	}
 	return nil
 }
 
-func (c *Copier) copyBlob(ctx context.Context, ref imageref.Ref, blob ocispec.Descriptor) error {
-	if err := c.storeBlob(ctx, blob); err != nil {
+func (c *Copier) copyBlob(ctx context.Context, w *store.Writer, ref imageref.Ref, blob ocispec.Descriptor) error {
+	if err := c.storeBlob(ctx, w, blob); err != nil {
 		return err
 	}
 	if linked, err := c.To.Linked(ctx, ref, blob.Digest); err != nil || linked {
 		return err
 	}
-	return c.To.Link(ctx, ref, blob.Digest)
+	return w.Link(ctx, ref, blob.Digest)
 }
 
 // storeBlob has images that share a blob wait for the first, and then look for themselves.
-func (c *Copier) storeBlob(ctx context.Context, blob ocispec.Descriptor) error {
+func (c *Copier) storeBlob(ctx context.Context, w *store.Writer, blob ocispec.Descriptor) error {
 	done, err := c.blobs.take(ctx, blob.Digest.String())
 	if err != nil {
 		return err
@@ -122,5 +124,5 @@ func (c *Copier) storeBlob(ctx context.Context, blob ocispec.Descriptor) error {
 		return err
 	}
 	defer body.Close()
-	return c.To.PutBlob(ctx, blob, body)
+	return w.PutBlob(ctx, blob, body)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/snapshots"
 )
 
 // ErrImagesNotCopied says that a snapshot was left out because the target could not restore it.
@@ -16,13 +17,13 @@ var ErrImagesNotCopied = errors.New("the target lacks images of it, or its holds
 
 // CopySnapshot brings over a snapshot whose holds have been copied. It returns the number of its
 // archives that neither store has.
-func (c *Copier) CopySnapshot(ctx context.Context, snapshot store.Snapshot) (missingArchives int, _ error) {
-	stored, err := store.LoadSnapshot(ctx, c.From, snapshot)
+func (c *Copier) CopySnapshot(ctx context.Context, snapshot snapshots.Snapshot) (missingArchives int, _ error) {
+	stored, err := snapshots.Load(ctx, c.From, snapshot)
 	if err != nil {
 		return 0, err
 	}
 	failures := make([]error, len(stored.Images))
-	Each(ctx, stored.Images, func(i int, image store.SnapshotImage) {
+	Each(ctx, stored.Images, func(i int, image snapshots.Image) {
 		for _, ref := range image.Held() {
 			failures[i] = cmp.Or(failures[i], c.checkHeld(ctx, ref, snapshot.Holder))
 		}

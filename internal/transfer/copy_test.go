@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imagevault/imagevault/internal/fault"
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/test/lab"
@@ -34,7 +35,7 @@ func (v *vault) allHolds(t *testing.T) []store.Hold {
 
 // served is an image's name in a stock registry on the store.
 func (v *vault) served(t *testing.T, image string) string {
-	return v.serve().Host + "/" + store.Repository(parse(t, image))
+	return v.serve().Host + "/" + layout.Repository(parse(t, image))
 }
 
 func TestCopyBringsHoldsTagsAndSignatures(t *testing.T) {

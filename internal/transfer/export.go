@@ -51,15 +51,11 @@ func (e *Exporter) ExportAs(ctx context.Context, ref imageref.Ref, d digest.Dige
 	}
 	image, err := e.Source.Resolve(ctx, wanted, logins)
 	if source.Gone(err) {
-		return e.adoptLeased(ctx, ref, wanted, err)
+		return e.adopt(ctx, ref, wanted, err)
 	} else if err != nil {
 		return Exported{}, err
 	}
 	return e.copyOrFallBack(ctx, ref, image, logins)
-}
-
-func (e *Exporter) adoptLeased(ctx context.Context, ref, wanted imageref.Ref, sourceError error) (Exported, error) {
-	return e.leased(ctx, func(ctx context.Context) (Exported, error) { return e.adopt(ctx, ref, wanted, sourceError) })
 }
 
 func (e *Exporter) copyOrFallBack(ctx context.Context, ref imageref.Ref, image *source.Image, logins []source.Login) (Exported, error) {
@@ -72,28 +68,23 @@ func (e *Exporter) copyOrFallBack(ctx context.Context, ref imageref.Ref, image *
 	return exported, err
 }
 
-// leased keeps prunes away from an export.
-func (e *Exporter) leased(ctx context.Context, export func(context.Context) (Exported, error)) (exported Exported, err error) {
-	err = e.Store.Write(ctx, func(ctx context.Context) error {
-		exported, err = export(ctx)
+func (e *Exporter) copy(ctx context.Context, ref imageref.Ref, image *source.Image) (exported Exported, err error) {
+	err = e.Store.Write(ctx, func(w *store.Writer) error {
+		exported, err = e.copyWith(ctx, w, ref, image)
 		return err
 	})
 	return exported, err
 }
 
-func (e *Exporter) copy(ctx context.Context, ref imageref.Ref, image *source.Image) (Exported, error) {
-	return e.leased(ctx, func(ctx context.Context) (Exported, error) { return e.copyLeased(ctx, ref, image) })
-}
-
-func (e *Exporter) copyLeased(ctx context.Context, ref imageref.Ref, image *source.Image) (Exported, error) {
+func (e *Exporter) copyWith(ctx context.Context, w *store.Writer, ref imageref.Ref, image *source.Image) (Exported, error) {
 	done, err := image.AwaitQuota()
 	if err != nil {
 		return Exported{}, err
 	}
-	export := &imageExport{e, ref, image.Repository}
+	export := &imageExport{Exporter: e, writer: w, ref: ref, from: image.Repository}
 	// Unless it decides which children to load, the earlier hold is read beside the blobs.
 	earlier := sync.OnceValues(func() (store.Hold, error) { return e.Store.Held(ctx, ref, image.Root.Digest, e.Holder) })
-	graph, err := manifest.LoadPlatforms(ctx, image.Root, export.manifest, e.Platforms, func(child digest.Digest) bool {
+	graph, err := manifest.LoadPlatforms(ctx, image.Root, e.manifests(ref, image.Repository), e.Platforms, func(child digest.Digest) bool {
 		held, _ := earlier() // an error ends the export below
 		return held.Digest != "" && !slices.Contains(held.Omitted, child)
 	})
@@ -113,27 +104,31 @@ func (e *Exporter) copyLeased(ctx context.Context, ref imageref.Ref, image *sour
 	if err := group.Wait(); err != nil {
 		return Exported{}, err
 	}
-	hold, err := e.Store.Commit(ctx, ref, store.Image{Graph: graph, Attached: attachments.attached, Public: image.Public}, e.Holder)
+	hold, err := w.Commit(ctx, ref, store.Image{Graph: graph, Attached: attachments.attached, Public: image.Public}, e.Holder)
 	return Exported{Hold: hold, AttachmentError: incomplete(attachments.failures...)}, err
+}
+
+// manifests returns a Fetch for ref's repository. It prefers stored copies, because registries count
+// manifest requests against their quotas.
+func (e *Exporter) manifests(ref imageref.Ref, from *source.Repository) manifest.Fetch {
+	return func(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) {
+		if stored, err := e.Store.Manifest(ctx, ref, d); !store.Lacks(err) {
+			return stored, err
+		}
+		return from.Manifest(ctx, d)
+	}
 }
 
 // imageExport copies from one repository.
 type imageExport struct {
 	*Exporter
-	ref  imageref.Ref
-	from *source.Repository
-}
-
-// manifest prefers a stored copy, because registries count manifest requests against quotas.
-func (e *imageExport) manifest(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) {
-	if stored, err := e.Store.Manifest(ctx, e.ref, d); !store.Lacks(err) {
-		return stored, err
-	}
-	return e.from.Manifest(ctx, d)
+	writer *store.Writer
+	ref    imageref.Ref
+	from   *source.Repository
 }
 
 func (e *imageExport) blobs(ctx context.Context, graph *manifest.Graph) error {
 	return eachBlob(ctx, graph.Blobs, func(ctx context.Context, blob ocispec.Descriptor) error {
-		return e.orElsewhere(ctx, blob, e.exportBlob(ctx, e.ref, e.from, blob))
+		return e.orElsewhere(ctx, blob, e.exportBlob(ctx, blob))
 	})
 }

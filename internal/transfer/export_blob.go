@@ -9,7 +9,6 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/imagevault/imagevault/internal/fault"
-	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
 )
@@ -21,38 +20,38 @@ const ForeignLayer fault.Reason = "ForeignLayer"
 //
 // Anyone can write a manifest that names another image's private layer, so a stored blob is linked
 // only on proof that this source has it: its bytes, or the word of a host that delivered them before.
-func (e *Exporter) exportBlob(ctx context.Context, ref imageref.Ref, from *source.Repository, blob ocispec.Descriptor) error {
+func (e *imageExport) exportBlob(ctx context.Context, blob ocispec.Descriptor) error {
 	stored, done, err := e.claim(ctx, blob)
 	if err != nil {
 		return err
 	}
 	defer done()
 	if stored {
-		if linked, err := e.Store.Linked(ctx, ref, blob.Digest); err != nil {
+		if linked, err := e.Store.Linked(ctx, e.ref, blob.Digest); err != nil {
 			return err
 		} else if linked {
 			e.Traffic.saved.Add(blob.Size)
 			return nil
 		}
-		if known, err := e.Store.CameFrom(ctx, ref, blob.Digest); err != nil {
+		if known, err := e.writer.HasOrigin(ctx, e.ref, blob.Digest); err != nil {
 			return err
-		} else if known && from.Offers(ctx, blob) {
+		} else if known && e.from.Offers(ctx, blob) {
 			e.Traffic.saved.Add(blob.Size)
-			return e.Store.Link(ctx, ref, blob.Digest)
+			return e.writer.Link(ctx, e.ref, blob.Digest)
 		}
 	}
-	if err := e.download(ctx, from, blob, stored); err != nil {
+	if err := e.download(ctx, blob, stored); err != nil {
 		return err
 	}
-	if err := e.Store.RecordOrigin(ctx, ref, blob.Digest); err != nil {
+	if err := e.writer.RecordOrigin(ctx, e.ref, blob.Digest); err != nil {
 		return err
 	}
-	return e.Store.Link(ctx, ref, blob.Digest)
+	return e.writer.Link(ctx, e.ref, blob.Digest)
 }
 
 // claim reports whether a blob is stored. If not, other images that need it wait until done is
 // called, and then look for themselves: they share the bytes, but never a failure.
-func (e *Exporter) claim(ctx context.Context, blob ocispec.Descriptor) (stored bool, done func(), err error) {
+func (e *imageExport) claim(ctx context.Context, blob ocispec.Descriptor) (stored bool, done func(), err error) {
 	if done, err = e.blobTurns.take(ctx, blob.Digest.String()); err != nil {
 		return false, nil, err
 	}
@@ -63,8 +62,8 @@ func (e *Exporter) claim(ctx context.Context, blob ocispec.Descriptor) (stored b
 }
 
 // download checks a blob's bytes, and keeps them unless they are stored already.
-func (e *Exporter) download(ctx context.Context, from *source.Repository, blob ocispec.Descriptor, stored bool) error {
-	body, err := from.Blob(ctx, blob)
+func (e *imageExport) download(ctx context.Context, blob ocispec.Descriptor, stored bool) error {
+	body, err := e.from.Blob(ctx, blob)
 	if len(blob.URLs) > 0 && fault.ReasonOf(err) == source.NotFound {
 		return ForeignLayer.Errorf("layer %s is kept outside the registry: push the image with its non-distributable layers", blob.Digest)
 	} else if err != nil {
@@ -76,7 +75,7 @@ func (e *Exporter) download(ctx context.Context, from *source.Repository, blob o
 	if stored || !body.Ranged() {
 		err = e.keepStream(ctx, blob, counted{body, arrived}, stored)
 	} else {
-		err = e.keepRanges(ctx, from, blob, body, arrived)
+		err = e.keepRanges(ctx, blob, body, arrived)
 	}
 	if fault.ReasonOf(err) == manifest.DigestMismatch {
 		return fmt.Errorf("%w: the registry or a proxy is corrupting it; push the image again", err)
@@ -84,25 +83,25 @@ func (e *Exporter) download(ctx context.Context, from *source.Repository, blob o
 	return err
 }
 
-func (e *Exporter) keepStream(ctx context.Context, blob ocispec.Descriptor, stream io.Reader, stored bool) error {
+func (e *imageExport) keepStream(ctx context.Context, blob ocispec.Descriptor, stream io.Reader, stored bool) error {
 	if stored {
 		return manifest.NewChecker(blob, stream).Finish()
 	}
-	return e.Store.PutBlob(ctx, blob, stream)
+	return e.writer.PutBlob(ctx, blob, stream)
 }
 
 // keepRanges starts again with a stream if the registry stops honouring ranges.
-func (e *Exporter) keepRanges(ctx context.Context, from *source.Repository, blob ocispec.Descriptor, download *source.Blob, arrived func(int)) error {
-	err := e.Store.PutRanges(ctx, blob, func(ctx context.Context, p []byte, offset int64) error {
+func (e *imageExport) keepRanges(ctx context.Context, blob ocispec.Descriptor, download *source.Blob, arrived func(int)) error {
+	err := e.writer.PutRanges(ctx, blob, func(ctx context.Context, p []byte, offset int64) error {
 		return download.ReadRange(ctx, p, offset, arrived)
 	})
 	if !errors.Is(err, source.ErrNoRanges) {
 		return err
 	}
-	stream, err := from.Blob(ctx, blob)
+	stream, err := e.from.Blob(ctx, blob)
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
-	return e.Store.PutBlob(ctx, blob, counted{stream, arrived})
+	return e.writer.PutBlob(ctx, blob, counted{stream, arrived})
 }

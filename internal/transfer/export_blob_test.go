@@ -12,11 +12,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend/directory"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
-	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/transfer"
 )
 
@@ -112,13 +113,13 @@ func TestKnowingADigestIsNoProofOfAccess(t *testing.T) {
 	honest := newFront(t, nil)
 	ref := v.export(t, honest.host+"/other:v1").Reference
 	assert.Len(t, honest.requests.matching("GET", hex), 1)
-	assert.Len(t, v.puts.matching(hex, store.Repository(ref)), 1)
+	assert.Len(t, v.puts.matching(hex, layout.Repository(ref)), 1)
 	assert.Len(t, v.puts.matching(hex, "/data"), 1)
 }
 
 func TestSecondImageOfARunReadsNoMoreThanItMust(t *testing.T) {
 	layer, hex := randomLayer(t, 1000)
-	w := &watched{Backend: store.NewDirectory(t.TempDir())}
+	w := &watched{Backend: directory.New(t.TempDir())}
 	v := newVault(t, w, nil)
 	for _, path := range []string{"/thrift-a:v1", "/thrift-b:v1"} {
 		pushWith(t, path, layer)

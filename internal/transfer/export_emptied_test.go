@@ -9,13 +9,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend/directory"
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/test/lab"
 )
 
 // emptiedOnce is a directory that someone empties just before the first link is written.
 type emptiedOnce struct {
-	*store.Directory
+	*directory.Backend
 	mutex   sync.Mutex
 	emptied bool
 }
@@ -29,20 +31,20 @@ func (e *emptiedOnce) Put(ctx context.Context, key string, data []byte) error {
 			return err
 		}
 	}
-	return e.Directory.Put(ctx, key, data)
+	return e.Backend.Put(ctx, key, data)
 }
 
 func TestStoreEmptiedDuringAnExportHoldsNothingAndCanBeFilledAgain(t *testing.T) {
 	image := upstream(t).Host + "/emptied:v1"
 	digest := lab.PushIndex(t, image)
 	dir := t.TempDir()
-	backend := &emptiedOnce{Directory: store.NewDirectory(dir)}
+	storage := &emptiedOnce{Backend: directory.New(dir)}
 
-	v := newVault(t, backend, nil)
+	v := newVault(t, storage, nil)
 	_, err := v.exporter("prod").Export(t.Context(), parse(t, image), nil)
 	require.Error(t, store.Cause(err))
 	require.Empty(t, v.puts.matching("imagevault/holds/"))
 
-	newVault(t, backend, nil).export(t, image)
-	require.Equal(t, digest, lab.Pull(t, lab.ServeDirectory(t, dir).Host+"/"+store.Repository(parse(t, image))+":v1"))
+	newVault(t, storage, nil).export(t, image)
+	require.Equal(t, digest, lab.Pull(t, lab.ServeDirectory(t, dir).Host+"/"+layout.Repository(parse(t, image))+":v1"))
 }

@@ -12,14 +12,16 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/backend/directory"
 	"github.com/imagevault/imagevault/internal/fault"
-	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/verify"
 	"github.com/imagevault/imagevault/test/lab"
 )
 
 // watched notes reads and listings, and can fail the reading of one object.
 type watched struct {
-	store.Backend
+	backend.Backend
 	requests journal
 	archived string
 }
@@ -27,7 +29,7 @@ type watched struct {
 func (w *watched) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 	w.requests.add("get " + key)
 	if key == w.archived {
-		return nil, store.Archived.Errorf("%s is archived", key)
+		return nil, backend.Archived.Errorf("%s is archived", key)
 	}
 	return w.Backend.Get(ctx, key)
 }
@@ -46,24 +48,24 @@ func blobKey(hex string) string {
 	return fmt.Sprintf("docker/registry/v2/blobs/sha256/%.2s/%s/data", hex, hex)
 }
 
-func flipByte(t *testing.T, backend store.Backend, key string) {
+func flipByte(t *testing.T, storage backend.Backend, key string) {
 	t.Helper()
-	body, err := backend.Get(t.Context(), key)
+	body, err := storage.Get(t.Context(), key)
 	require.NoError(t, err)
 	defer body.Close()
 	data, err := io.ReadAll(body)
 	require.NoError(t, err)
 	data[len(data)/2] ^= 1
-	require.NoError(t, backend.Put(t.Context(), key, data))
+	require.NoError(t, storage.Put(t.Context(), key, data))
 }
 
 // verifyAll plays a process of its own, and returns the damage by reference.
-func verifyAll(t *testing.T, backend store.Backend, depth store.Depth) map[string]string {
+func verifyAll(t *testing.T, storage backend.Backend, depth verify.Depth) map[string]string {
 	t.Helper()
-	s := newVault(t, backend, nil).store
+	s := newVault(t, storage, nil).store
 	holds, err := s.Holds(t.Context())
 	require.NoError(t, err)
-	verifier, damage := s.NewVerifier(depth), map[string]string{}
+	verifier, damage := verify.New(s, depth), map[string]string{}
 	for _, hold := range holds {
 		verdict := verifier.Verify(t.Context(), hold)
 		require.NoError(t, verdict.Err)
@@ -90,16 +92,16 @@ func TestSharedBlobIsHashedOnceAndRepairedForAll(t *testing.T) {
 		both := map[string]string{host + "/rot-a:v1": wrong, host + "/rot-b:v1": wrong}
 		for range 2 { // a repair must not hide the next damage
 			flipByte(t, v, blobKey(hex))
-			require.Empty(t, verifyAll(t, v, store.Presence))
+			require.Empty(t, verifyAll(t, v, verify.Presence))
 			w := &watched{Backend: v}
-			require.Equal(t, both, verifyAll(t, w, store.Content))
+			require.Equal(t, both, verifyAll(t, w, verify.Content))
 			require.Len(t, w.requests.matching(blobKey(hex)), 1)
-			require.Equal(t, both, verifyAll(t, v, store.Presence), "the mark counts as absence")
+			require.Equal(t, both, verifyAll(t, v, verify.Presence), "the mark counts as absence")
 
 			newVault(t, v, nil).export(t, host+"/rot-a:v1")
 			_, err := newVault(t, v, nil).store.Find(t.Context(), parse(t, host+"/rot-b:v1"))
 			require.NoError(t, err)
-			require.Empty(t, verifyAll(t, v, store.Content))
+			require.Empty(t, verifyAll(t, v, verify.Content))
 		}
 	})
 }
@@ -124,9 +126,9 @@ func TestEveryObjectIsMissedAndRepaired(t *testing.T) {
 			"has wrong bytes": func() { flipByte(t, v, key) },
 		} {
 			spoil()
-			require.Contains(t, verifyAll(t, v, store.Content)[repository+":v1"], says, key)
+			require.Contains(t, verifyAll(t, v, verify.Content)[repository+":v1"], says, key)
 			newVault(t, v, nil).export(t, repository+":v1")
-			require.Empty(t, verifyAll(t, v, store.Content), key)
+			require.Empty(t, verifyAll(t, v, verify.Content), key)
 		}
 	}
 	require.Greater(t, objects, 15)
@@ -141,7 +143,7 @@ func TestMovedTagsAndOmittedPlatformsAreNoDamage(t *testing.T) {
 		_, err := exporter.Export(t.Context(), parse(t, image), nil)
 		require.NoError(t, err)
 	}
-	require.Empty(t, verifyAll(t, v, store.Content))
+	require.Empty(t, verifyAll(t, v, verify.Content))
 }
 
 func TestDamagedImageIsNotAdoptedUntilItsBytesAreBack(t *testing.T) {
@@ -152,13 +154,13 @@ func TestDamagedImageIsNotAdoptedUntilItsBytesAreBack(t *testing.T) {
 	v.export(t, image)
 	source.Close()
 	flipByte(t, v, blobKey(hex))
-	require.Len(t, verifyAll(t, v, store.Content), 1)
+	require.Len(t, verifyAll(t, v, verify.Content), 1)
 
 	_, err := newVault(t, v, nil).exporter("prod").Export(t.Context(), parse(t, image), nil)
 	require.ErrorContains(t, err, "the stored copy is damaged too")
 
 	flipByte(t, v, blobKey(hex))
-	require.Empty(t, verifyAll(t, v, store.Presence))
+	require.Empty(t, verifyAll(t, v, verify.Presence))
 	require.Error(t, newVault(t, v, nil).export(t, image).SourceError)
 }
 
@@ -168,10 +170,10 @@ func TestLinksAreRepairedWithoutASource(t *testing.T) {
 	v.export(t, source.host+"/links-only:v1")
 	source.Close()
 	require.NoError(t, os.RemoveAll(filepath.Join(v.String(), "docker/registry/v2/repositories")))
-	require.Len(t, verifyAll(t, v, store.Presence), 1)
+	require.Len(t, verifyAll(t, v, verify.Presence), 1)
 
 	v.export(t, source.host+"/links-only:v1")
-	require.Empty(t, verifyAll(t, v, store.Content))
+	require.Empty(t, verifyAll(t, v, verify.Content))
 }
 
 func TestUnreadableObjectIsNoDamage(t *testing.T) {
@@ -182,15 +184,15 @@ func TestUnreadableObjectIsNoDamage(t *testing.T) {
 
 	for _, key := range []string{blobKey(hex), blobKey(hold.Digest.Encoded())} {
 		s := newVault(t, &watched{Backend: v, archived: key}, nil).store
-		verdict := s.NewVerifier(store.Content).Verify(t.Context(), hold)
+		verdict := verify.New(s, verify.Content).Verify(t.Context(), hold)
 		require.Empty(t, verdict.Damage)
-		require.Equal(t, store.Archived, fault.ReasonOf(verdict.Err))
+		require.Equal(t, backend.Archived, fault.ReasonOf(verdict.Err))
 	}
 	require.Empty(t, v.puts.matching("imagevault/damage/"))
 }
 
 func TestMarksCostARunOneRequest(t *testing.T) {
-	w := &watched{Backend: store.NewDirectory(t.TempDir())}
+	w := &watched{Backend: directory.New(t.TempDir())}
 	v := newVault(t, w, nil)
 	for _, path := range []string{"/cheap-a:v1", "/cheap-b:v1"} {
 		lab.PushIndex(t, upstream(t).Host+path)

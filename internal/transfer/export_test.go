@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imagevault/imagevault/internal/fault"
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/test/lab"
@@ -34,7 +35,7 @@ func TestStockRegistryServesWhatWasExported(t *testing.T) {
 			assert.EqualValues(t, image.digest, exported.Digest)
 			assert.Equal(t, image.platforms, exported.Platforms)
 			assert.True(t, exported.Public)
-			assert.Equal(t, image.digest, lab.Pull(t, stock.Host+"/"+store.Repository(exported.Reference)+":v1"))
+			assert.Equal(t, image.digest, lab.Pull(t, stock.Host+"/"+layout.Repository(exported.Reference)+":v1"))
 		}
 	})
 }
@@ -70,7 +71,7 @@ func TestPinnedReferenceLeavesItsTagAlone(t *testing.T) {
 	v.export(t, image)
 
 	assert.EqualValues(t, old, v.export(t, image+"@"+old).Digest)
-	assert.Equal(t, current, lab.Pull(t, v.serve().Host+"/"+store.Repository(parse(t, image))+":v1"))
+	assert.Equal(t, current, lab.Pull(t, v.serve().Host+"/"+layout.Repository(parse(t, image))+":v1"))
 }
 
 func TestStoreStandsInForASourceThatIsGone(t *testing.T) {
@@ -138,12 +139,15 @@ func TestStockRegistryServesEveryKindOfName(t *testing.T) {
 
 	for _, name := range []string{"[2001:db8::7]:8443/a", "Images.Test:1/a", "our_images.test/a", "images.test/" + strings.Repeat("p", 255)} {
 		ref := parse(t, name)
-		for _, blob := range image.Blobs {
-			require.NoError(t, v.store.Link(t.Context(), ref, blob.Digest))
-		}
-		_, err := v.store.Commit(t.Context(), ref, image, "prod")
+		err := v.store.Write(t.Context(), func(w *store.Writer) error {
+			for _, blob := range image.Blobs {
+				require.NoError(t, w.Link(t.Context(), ref, blob.Digest))
+			}
+			_, err := w.Commit(t.Context(), ref, image, "prod")
+			return err
+		})
 		require.NoError(t, err)
-		served, err := newClient().Resolve(t.Context(), parse(t, stock.Host+"/"+store.Repository(ref)), nil)
+		served, err := newClient().Resolve(t.Context(), parse(t, stock.Host+"/"+layout.Repository(ref)), nil)
 		require.NoError(t, err, name)
 		assert.Equal(t, image.Root.Digest, served.Root.Digest)
 	}

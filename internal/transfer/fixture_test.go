@@ -18,6 +18,9 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/backend/directory"
+	"github.com/imagevault/imagevault/internal/backend/s3"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
@@ -55,7 +58,7 @@ func (j *journal) matching(parts ...string) []string {
 
 // vault is a store that notes what is put into it, apart from leases.
 type vault struct {
-	store.Backend
+	backend.Backend
 	store *store.Store
 	puts  journal
 	// serve starts the stock registry on the store.
@@ -69,9 +72,9 @@ func (v *vault) Put(ctx context.Context, key string, data []byte) error {
 	return v.Backend.Put(ctx, key, data)
 }
 
-func newVault(t *testing.T, backend store.Backend, serve func() *lab.Registry) *vault {
+func newVault(t *testing.T, storage backend.Backend, serve func() *lab.Registry) *vault {
 	t.Helper()
-	v := &vault{Backend: backend, serve: serve}
+	v := &vault{Backend: storage, serve: serve}
 	var err error
 	v.store, err = store.OpenOrCreate(t.Context(), v)
 	require.NoError(t, err)
@@ -80,18 +83,18 @@ func newVault(t *testing.T, backend store.Backend, serve func() *lab.Registry) *
 
 func directoryVault(t *testing.T) *vault {
 	dir := t.TempDir()
-	return newVault(t, store.NewDirectory(dir), func() *lab.Registry { return lab.ServeDirectory(t, dir) })
+	return newVault(t, directory.New(dir), func() *lab.Registry { return lab.ServeDirectory(t, dir) })
 }
 
 func onEachBackend(t *testing.T, test func(*testing.T, *vault)) {
 	t.Run("directory", func(t *testing.T) { test(t, directoryVault(t)) })
 	t.Run("s3", func(t *testing.T) {
 		endpoint, bucket := minio(t).Endpoint, minio(t).NewBucket(t)
-		backend, err := store.NewS3(store.S3Config{
+		storage, err := s3.New(backend.S3{
 			Bucket: bucket, Prefix: "prod", Endpoint: endpoint, AccessKeyID: lab.AccessKey, SecretAccessKey: lab.SecretKey,
 		}, nil)
 		require.NoError(t, err)
-		test(t, newVault(t, backend, func() *lab.Registry { return lab.ServeBucket(t, endpoint, bucket, "prod") }))
+		test(t, newVault(t, storage, func() *lab.Registry { return lab.ServeBucket(t, endpoint, bucket, "prod") }))
 	})
 }
 

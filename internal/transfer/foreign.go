@@ -58,5 +58,5 @@ func (e *imageExport) keepForeign(ctx context.Context, blob ocispec.Descriptor, 
 	if err := e.keepStream(ctx, blob, counted{body, arrived}, stored); err != nil {
 		return err
 	}
-	return e.Store.Link(ctx, e.ref, blob.Digest)
+	return e.writer.Link(ctx, e.ref, blob.Digest)
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imagevault/imagevault/internal/fault"
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/source"
-	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/transfer"
 )
 
@@ -50,7 +50,7 @@ func TestForeignLayers(t *testing.T) {
 	exported, err := export("/windows", vendor.URL+"/gone", "http://u:p@"+vendor.Listener.Addr().String()+"/base")
 	require.NoError(t, err)
 	assert.Equal(t, []string{"/gone ", "/base "}, requests.matching(), "no login is sent")
-	stored := "/" + store.Repository(exported.Reference) + ":v1"
+	stored := "/" + layout.Repository(exported.Reference) + ":v1"
 	assert.EqualValues(t, exported.Digest, pullArtifact(t, v.serve().Host+stored))
 
 	// The layer is in the store by now, which gives these no right to it.

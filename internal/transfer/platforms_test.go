@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imagevault/imagevault/internal/fault"
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/test/lab"
@@ -34,7 +35,7 @@ func TestPartialIndexIsServedAndItsRefusalExplained(t *testing.T) {
 	assert.Equal(t, []digest.Digest{digest.Digest(children[1])}, exported.Omitted)
 	assert.Len(t, exported.Attachments, 1)
 	assertReachesAllThatWasWritten(t, v, exported.Hold)
-	stored := "/" + store.Repository(exported.Reference)
+	stored := "/" + layout.Repository(exported.Reference)
 	served := v.serve().Host + stored
 	assert.Equal(t, top, describe(t, served+":v1").Digest.String())
 	assert.Equal(t, children[0], lab.Pull(t, served+"@"+children[0]))
@@ -56,7 +57,7 @@ func TestPartialIndexIsRestoredWhereTheRegistryHasTheRest(t *testing.T) {
 	image, index := upstream(t).Host+"/rest:v1", lab.RandomIndex(t, "linux/amd64", "linux/arm64")
 	top, v := lab.Push(t, image, index), directoryVault(t)
 	ref := v.exportPlatforms(t, "prod", image, "linux/amd64").Reference
-	back := upstream(t).Host + "/back/" + store.Repository(ref)
+	back := upstream(t).Host + "/back/" + layout.Repository(ref)
 	lab.Push(t, back+":other", index)
 
 	_, err := v.restorer(t, upstream(t).Host).Restore(t.Context(), ref)

@@ -7,6 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/prune"
+	"github.com/imagevault/imagevault/internal/store/verify"
 	"github.com/imagevault/imagevault/test/lab"
 )
 
@@ -14,9 +16,9 @@ import (
 func (v *vault) releaseAndPrune(t *testing.T, holds ...store.Hold) (keys []string) {
 	t.Helper()
 	require.NoError(t, v.store.Release(t.Context(), holds...))
-	_, err := v.store.Prune(t.Context())
+	_, err := prune.Run(t.Context(), v.store)
 	require.NoError(t, err)
-	require.Empty(t, verifyAll(t, v, store.Content))
+	require.Empty(t, verifyAll(t, v, verify.Content))
 	for key, err := range v.List(t.Context(), "docker/") {
 		require.NoError(t, err)
 		keys = append(keys, key)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
@@ -44,7 +45,7 @@ type Restored struct {
 
 // RestoredRepository is where an image goes in the target registry.
 func RestoredRepository(prefix string, ref imageref.Ref) string {
-	return path.Join(prefix, store.Repository(ref))
+	return path.Join(prefix, layout.Repository(ref))
 }
 
 // RestoreAs pushes what the registry lacks of a stored image and its attachments, with their digests

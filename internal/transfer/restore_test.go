@@ -14,6 +14,8 @@ import (
 
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/layout"
+	"github.com/imagevault/imagevault/internal/selection"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/test/lab"
@@ -44,11 +46,11 @@ func TestRestoreBringsBackEveryDigestOfAMovedTag(t *testing.T) {
 		target := lab.StartRegistry(t)
 		holds, err := v.store.Holds(t.Context())
 		require.NoError(t, err)
-		for _, ref := range transfer.References(holds) {
+		for _, ref := range selection.References(holds) {
 			_, err := v.restorer(t, target.Host).Restore(t.Context(), ref)
 			require.NoError(t, err)
 		}
-		repository := target.Host + "/back/" + store.Repository(parse(t, image))
+		repository := target.Host + "/back/" + layout.Repository(parse(t, image))
 		assert.Equal(t, current, lab.Pull(t, repository+":v1"))
 		assert.Equal(t, old, lab.Pull(t, repository+"@"+old))
 	})
@@ -87,7 +89,7 @@ func TestRestoreSendsOnlyWhatTheTargetLacks(t *testing.T) {
 	assert.Equal(t, writes, target.requests.matching("PUT "))
 
 	hold := v.allHolds(t)[0]
-	repository := "back/" + store.Repository(hold.Reference)
+	repository := "back/" + layout.Repository(hold.Reference)
 	request, err := http.NewRequest(http.MethodDelete, target.URL+"/v2/"+repository+"/blobs/sha256:"+hex, nil)
 	require.NoError(t, err)
 	answer, err := target.Client().Do(request)
@@ -96,17 +98,6 @@ func TestRestoreSendsOnlyWhatTheTargetLacks(t *testing.T) {
 	require.Equal(t, http.StatusAccepted, answer.StatusCode)
 	restoreAll()
 	assert.EqualValues(t, hold.Digest, pullArtifact(t, target.host+"/"+repository+":v1"), "a lost layer comes back")
-}
-
-func TestOnlyEachHoldersLatestDigestIsDisputed(t *testing.T) {
-	agreed, disputed := parse(t, "agreed:1"), parse(t, "disputed:1")
-	assert.Equal(t, map[imageref.Ref]string{disputed: `"prod" has new, "staging" has old`}, transfer.Disputes([]store.Hold{
-		{Reference: agreed, Holder: "prod", Digest: "new"},
-		{Reference: agreed, Holder: "staging", Digest: "new"},
-		{Reference: agreed, Holder: "prod", Digest: "old"},
-		{Reference: disputed, Holder: "prod", Digest: "new"},
-		{Reference: disputed, Holder: "staging", Digest: "old"},
-	}))
 }
 
 func TestSHA512ImageKeepsItsDigestOrIsRefused(t *testing.T) {

@@ -51,7 +51,7 @@ func (e *Exporter) ExportRunning(ctx context.Context, tag imageref.Ref, running 
 	case tagErr != nil && !source.Gone(tagErr):
 		return Exported{}, tagErr
 	case tagErr != nil && fault.ReasonOf(tagErr) != source.NotFound: // with no answer, a twin cannot be ruled out
-		return e.adoptLeased(ctx, tag, tag, tagErr)
+		return e.adopt(ctx, tag, tag, tagErr)
 	}
 	chosen, err := e.chooseDigest(ctx, stored, current, running, logins)
 	if err != nil {
@@ -104,7 +104,7 @@ func (e *Exporter) loadUpstream(ctx context.Context, ref imageref.Ref, logins []
 
 // loadPresent loads the manifests of an image. If one is missing there is nothing to compare, and it returns nil.
 func (e *Exporter) loadPresent(ctx context.Context, ref imageref.Ref, image *source.Image) (*manifest.Graph, error) {
-	graph, err := manifest.LoadPlatforms(ctx, image.Root, (&imageExport{e, ref, image.Repository}).manifest, e.Platforms, func(digest.Digest) bool { return false })
+	graph, err := manifest.LoadPlatforms(ctx, image.Root, e.manifests(ref, image.Repository), e.Platforms, func(digest.Digest) bool { return false })
 	if fault.ReasonOf(err) == source.NotFound {
 		return nil, nil
 	}

@@ -40,12 +40,6 @@ type Order struct {
 	Snapshot   *Snapshot `json:"snapshot,omitempty"`
 }
 
-// Store locates a store: a bucket, or else a directory.
-type Store struct {
-	S3        *S3    `json:"s3,omitempty"`
-	Directory string `json:"directory,omitempty"`
-}
-
 // Image is one image to work on.
 type Image struct {
 	Reference string `json:"reference"`

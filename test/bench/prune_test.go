@@ -19,9 +19,12 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/backend/directory"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/prune"
 )
 
 // BenchmarkPrune prunes a tenth of a small store and of one ten times its size.
@@ -35,34 +38,34 @@ func BenchmarkPrune(b *testing.B) {
 }
 
 func measurePrune(b *testing.B, images int) (seconds, requests float64) {
-	backend := &countedDirectory{Directory: store.NewDirectory(b.TempDir())}
-	s, err := store.OpenOrCreate(b.Context(), backend)
+	storage := &countedDirectory{Backend: directory.New(b.TempDir())}
+	s, err := store.OpenOrCreate(b.Context(), storage)
 	require.NoError(b, err)
-	require.NoError(b, s.Write(b.Context(), func(ctx context.Context) error {
+	require.NoError(b, s.Write(b.Context(), func(w *store.Writer) error {
 		for i := range images {
-			if hold := seedImage(ctx, b, s, i); i%10 == 0 {
-				require.NoError(b, s.Release(ctx, hold))
+			if hold := seedImage(b.Context(), b, w, i); i%10 == 0 {
+				require.NoError(b, s.Release(b.Context(), hold))
 			}
 		}
 		return nil
 	}))
-	backend.requests.Store(0)
+	storage.requests.Store(0)
 	start := time.Now()
-	garbage, err := s.Prune(b.Context())
+	garbage, err := prune.Run(b.Context(), s)
 	seconds = time.Since(start).Seconds()
 	require.NoError(b, err)
 	require.Equal(b, 2*images/10, garbage.Blobs, "a layer and a manifest of each released image")
-	return seconds, float64(backend.requests.Load())
+	return seconds, float64(storage.requests.Load())
 }
 
 // seedImage stores an image with a shared config and a layer of its own, ten to a repository.
-func seedImage(ctx context.Context, b *testing.B, s *store.Store, i int) store.Hold {
+func seedImage(ctx context.Context, b *testing.B, w *store.Writer, i int) store.Hold {
 	ref, err := imageref.Parse(fmt.Sprintf("images.test/service-%d:v%d", i/10, i%10))
 	require.NoError(b, err)
 	put := func(mediaType, content string) ocispec.Descriptor {
 		blob := ocispec.Descriptor{MediaType: mediaType, Digest: digest.FromString(content), Size: int64(len(content))}
-		require.NoError(b, s.PutBlob(ctx, blob, strings.NewReader(content)))
-		require.NoError(b, s.Link(ctx, ref, blob.Digest))
+		require.NoError(b, w.PutBlob(ctx, blob, strings.NewReader(content)))
+		require.NoError(b, w.Link(ctx, ref, blob.Digest))
 		return blob
 	}
 	body, err := json.Marshal(map[string]any{
@@ -75,14 +78,14 @@ func seedImage(ctx context.Context, b *testing.B, s *store.Store, i int) store.H
 	require.NoError(b, err)
 	graph, err := manifest.LoadPart(ctx, root, nil, nil)
 	require.NoError(b, err)
-	hold, err := s.Commit(ctx, ref, store.Image{Graph: graph}, store.CommandLine)
+	hold, err := w.Commit(ctx, ref, store.Image{Graph: graph}, store.CommandLine)
 	require.NoError(b, err)
 	return hold
 }
 
 // countedDirectory counts calls as S3 would bill them, a listing once for each thousand keys.
 type countedDirectory struct {
-	*store.Directory
+	*directory.Backend
 	requests atomic.Int64
 }
 
@@ -98,25 +101,25 @@ func (d *countedDirectory) Put(_ context.Context, key string, data []byte) error
 
 func (d *countedDirectory) Get(ctx context.Context, key string) (io.ReadCloser, error) {
 	d.requests.Add(1)
-	return d.Directory.Get(ctx, key)
+	return d.Backend.Get(ctx, key)
 }
 
 func (d *countedDirectory) Size(ctx context.Context, key string) (int64, error) {
 	d.requests.Add(1)
-	return d.Directory.Size(ctx, key)
+	return d.Backend.Size(ctx, key)
 }
 
 func (d *countedDirectory) Delete(ctx context.Context, key string) error {
 	d.requests.Add(1)
-	return d.Directory.Delete(ctx, key)
+	return d.Backend.Delete(ctx, key)
 }
 
 func (d *countedDirectory) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
-	return countPages(&d.requests, d.Directory.List(ctx, prefix))
+	return countPages(&d.requests, d.Backend.List(ctx, prefix))
 }
 
-func (d *countedDirectory) Scan(ctx context.Context, prefix string) iter.Seq2[store.Object, error] {
-	return countPages(&d.requests, d.Directory.Scan(ctx, prefix))
+func (d *countedDirectory) Scan(ctx context.Context, prefix string) iter.Seq2[backend.Object, error] {
+	return countPages(&d.requests, d.Backend.Scan(ctx, prefix))
 }
 
 func countPages[T any](requests *atomic.Int64, listing iter.Seq2[T, error]) iter.Seq2[T, error] {

@@ -21,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imagevault/imagevault/internal/archive"
+	"github.com/imagevault/imagevault/internal/backend/directory"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
@@ -90,7 +91,7 @@ func TestArchiveReaders(t *testing.T) {
 // writeArchives exports an image of each shape, and writes an archive for each and one of them all.
 func writeArchives(t *testing.T) (images map[string]archived, all string) {
 	dir, host := t.TempDir(), lab.StartRegistry(t).Host
-	s, err := store.OpenOrCreate(t.Context(), store.NewDirectory(filepath.Join(dir, "store")))
+	s, err := store.OpenOrCreate(t.Context(), directory.New(filepath.Join(dir, "store")))
 	require.NoError(t, err)
 	write := func(name string, images ...archive.Image) string {
 		tar, err := archive.New(images, nativePlatform)

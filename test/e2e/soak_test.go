@@ -22,9 +22,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/backend/s3"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/verify"
 	"github.com/imagevault/imagevault/test/cluster"
 	"github.com/imagevault/imagevault/test/lab"
 )
@@ -67,7 +70,7 @@ func TestSoak(t *testing.T) {
 	holds, err := s.Holds(t.Context())
 	require.NoError(t, err)
 	require.GreaterOrEqual(t, len(holds), len(digests))
-	require.Zero(t, s.NewVerifier(store.Content).Verify(t.Context(), holds...))
+	require.Zero(t, verify.New(s, verify.Content).Verify(t.Context(), holds...))
 	kubetest.Eventually(t, "every pod exists, and none waits", func() bool {
 		var pods corev1.PodList
 		require.NoError(t, u.List(t.Context(), &pods, client.InNamespace(u.namespace)))
@@ -138,9 +141,9 @@ func (u *user) arrive(ctx context.Context, image string, delay time.Duration) {
 }
 
 func openBucket(t *testing.T, bucket string) *store.Store {
-	backend, err := store.NewS3(store.S3Config{Bucket: bucket, Endpoint: cluster.S3Endpoint, AccessKeyID: cluster.Login, SecretAccessKey: cluster.Password}, nil)
+	storage, err := s3.New(backend.S3{Bucket: bucket, Endpoint: cluster.S3Endpoint, AccessKeyID: cluster.Login, SecretAccessKey: cluster.Password}, nil)
 	require.NoError(t, err)
-	s, err := store.Open(t.Context(), backend)
+	s, err := store.Open(t.Context(), storage)
 	require.NoError(t, err)
 	return s
 }

@@ -15,6 +15,9 @@ import (
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/recovery"
+	"github.com/imagevault/imagevault/internal/store/snapshots"
+	"github.com/imagevault/imagevault/internal/store/verify"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
@@ -213,19 +216,19 @@ func (a *audit) checkAtRest() {
 		}
 	}
 	a.checkSnapshots(s)
-	lost, err := store.LostImages(a.t.Context(), s)
+	lost, err := recovery.LostImages(a.t.Context(), s)
 	require.NoError(a.t, err)
 	require.Empty(a.t, lost, "verify would say that these have lost their holds")
 	holds, err := s.Holds(a.t.Context())
 	require.NoError(a.t, err)
-	require.Zero(a.t, s.NewVerifier(store.Content).Verify(a.t.Context(), holds...))
+	require.Zero(a.t, verify.New(s, verify.Content).Verify(a.t.Context(), holds...))
 }
 
 func (a *audit) checkSnapshots(s *store.Store) {
-	snapshots, err := s.Snapshots(a.t.Context())
+	all, err := snapshots.List(a.t.Context(), s)
 	require.NoError(a.t, err)
-	for _, snapshot := range snapshots {
-		images, err := s.SnapshotImages(a.t.Context(), snapshot)
+	for _, snapshot := range all {
+		images, err := snapshots.Images(a.t.Context(), s, snapshot)
 		require.NoError(a.t, err)
 		for _, image := range images {
 			if image.Reference.Digest == "" {

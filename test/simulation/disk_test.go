@@ -18,7 +18,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
-	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/backend/directory"
+	"github.com/imagevault/imagevault/internal/backend/s3"
 	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/lab"
 )
@@ -30,7 +32,7 @@ type disk struct {
 	spec v1alpha1.ImageStoreSpec
 	// access is the claim or the Secret that the spec names.
 	access  client.Object
-	backend store.Backend
+	backend backend.Backend
 	// directory is empty for a bucket.
 	directory string
 	down      atomic.Bool
@@ -38,7 +40,7 @@ type disk struct {
 
 func newVolume(t *testing.T, namespace string) *disk {
 	d := &disk{directory: t.TempDir()}
-	d.backend = store.NewDirectory(d.directory)
+	d.backend = directory.New(d.directory)
 	d.spec.Volume = &v1alpha1.VolumeStore{ClaimName: "store"}
 	d.access = &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "store"}, Spec: corev1.PersistentVolumeClaimSpec{
 		AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany},
@@ -68,7 +70,7 @@ func newBucket(t *testing.T, namespace string) *disk {
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "store"},
 		StringData: map[string]string{"AWS_ACCESS_KEY_ID": lab.AccessKey, "AWS_SECRET_ACCESS_KEY": lab.SecretKey},
 	}
-	d.backend, err = store.NewS3(store.S3Config{Bucket: bucket, Endpoint: minio(t).Endpoint, AccessKeyID: lab.AccessKey, SecretAccessKey: lab.SecretKey}, nil)
+	d.backend, err = s3.New(backend.S3{Bucket: bucket, Endpoint: minio(t).Endpoint, AccessKeyID: lab.AccessKey, SecretAccessKey: lab.SecretKey}, nil)
 	require.NoError(t, err)
 	return d
 }

@@ -1,0 +1,32 @@
+package backend
+
+// Location says where a store is and how to reach it. Exactly one field is set. The command line
+// builds one from its flags, and the manager from an ImageStore.
+//
+// Its JSON is part of a Job's order, so fields may be added but not renamed. It can hold
+// credentials, so it is never logged.
+type Location struct {
+	S3        *S3    `json:"s3,omitempty"`
+	Directory string `json:"directory,omitempty"`
+}
+
+// S3 is a prefix in a bucket, with the settings for reaching and writing to it. With neither keys
+// nor an identity, requests are anonymous: no other source of credentials is consulted.
+type S3 struct {
+	Bucket string `json:"bucket"`
+	Prefix string `json:"prefix,omitempty"`
+	// Endpoint is a URL, or a host that speaks HTTPS. Empty means Amazon S3.
+	Endpoint string `json:"endpoint,omitempty"`
+	Region   string `json:"region,omitempty"`
+	// Addressing is Path or Host. Empty means Host for the clouds that minio-go knows, else Path.
+	Addressing      string `json:"addressing,omitempty"`
+	AccessKeyID     string `json:"accessKeyID,omitempty"`
+	SecretAccessKey string `json:"secretAccessKey,omitempty"`
+	SessionToken    string `json:"sessionToken,omitempty"`
+	// Identity, in place of keys, is WebIdentity, PodIdentity or InstanceRole.
+	Identity string `json:"identity,omitempty"`
+	// Encryption is AES256 or aws:kms. Empty means the bucket's default.
+	Encryption   string `json:"encryption,omitempty"`
+	KMSKeyID     string `json:"kmsKeyID,omitempty"`
+	StorageClass string `json:"storageClass,omitempty"`
+}

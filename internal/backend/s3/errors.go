@@ -1,0 +1,71 @@
+package s3
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	minio "github.com/minio/minio-go/v7"
+
+	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/fault"
+	"github.com/imagevault/imagevault/internal/httpx"
+)
+
+// wrap gives an S3 error a reason, and a message that says how to fix it. It leaves out the server's own
+// message, because some servers echo the request.
+func (s *Backend) wrap(action, key string, err error) error {
+	if err == nil || errors.Is(err, context.Canceled) {
+		return err
+	}
+	if fault.ReasonOf(err) == backend.IdentityFailed {
+		return backend.Cause(err)
+	}
+	endpoint := s.core.EndpointURL()
+	answer, answered := errors.AsType[minio.ErrorResponse](err)
+	switch {
+	case httpx.Untrusted(err):
+		return backend.Errorf(backend.Untrusted, "cannot trust %s (%s): add its CA to the trusted certificates", endpoint, httpx.Cause(err))
+	case !answered:
+		return backend.Errorf(backend.Unreachable, "cannot reach %s (%s): check the endpoint, its scheme and the network", endpoint, httpx.Cause(err))
+	}
+	switch answer.Code {
+	case "NoSuchKey":
+		return fmt.Errorf("%s: %w", key, backend.ErrNotFound)
+	case "NoSuchBucket":
+		return backend.Errorf(backend.BucketNotFound, "bucket %q does not exist at %s: create it or correct its name", s.bucket, endpoint)
+	case "InvalidAccessKeyId":
+		return backend.Errorf(backend.InvalidAccessKey, "%s does not know the access key: correct AWS_ACCESS_KEY_ID", endpoint)
+	case "ExpiredToken", "InvalidToken", "InvalidTokenId":
+		return backend.Errorf(backend.InvalidAccessKey, "%s refuses the session token: renew AWS_SESSION_TOKEN", endpoint)
+	case "SignatureDoesNotMatch":
+		return backend.Errorf(backend.InvalidSecretKey, "%s refuses the secret key: correct AWS_SECRET_ACCESS_KEY", endpoint)
+	case "AccessDenied", "AllAccessDisabled":
+		return backend.Errorf(backend.AccessDenied, "%s denies access to %s %s/%s: use keys that may list, get and put objects there", endpoint, action, s, key)
+	case "AuthorizationHeaderMalformed", "InvalidRegion", "PermanentRedirect":
+		return backend.Errorf(backend.WrongRegion, "bucket %q is in another region (%s): correct the region", s.bucket, answer.Code)
+	case "XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded":
+		return backend.Errorf(backend.Full, "%s is full: free some space or raise its quota", s)
+	case "InvalidStorageClass":
+		return backend.Errorf(backend.InvalidSettings, "%s has no storage class %s: choose one that it offers, or none", endpoint, s.storageClass)
+	case "InvalidObjectState":
+		return backend.Errorf(backend.Archived, "%s/%s is in an archive tier: thaw it, and remove the bucket's rule that moved it", s, key)
+	case "RequestTimeTooSkewed":
+		return backend.Errorf(backend.AccessDenied, "%s refuses this machine's time: set its clock", endpoint)
+	}
+	if strings.HasPrefix(strings.ToUpper(answer.Code), "KMS") || answer.Code == "NotImplemented" && action == "write" && s.encryption != nil {
+		return backend.Errorf(backend.InvalidSettings, "%s cannot use the encryption of %s (%.60q): check that it has a KMS, and the key", endpoint, s, answer.Code)
+	}
+	return backend.Errorf(backend.UnexpectedFailure, "cannot %s %s/%s: %s answered %d %.60q", action, s, key, endpoint, answer.StatusCode, answer.Code)
+}
+
+// wrapDenied is wrap for a request that needs more rights than an export does. If access is denied, the
+// message names the missing permission.
+func (s *Backend) wrapDenied(permission, action, key string, err error) error {
+	explained := s.wrap(action, key, err)
+	if fault.ReasonOf(explained) == backend.AccessDenied && minio.ToErrorResponse(err).Code == "AccessDenied" {
+		return backend.Errorf(backend.AccessDenied, "these keys need %s to %s %s/%s: grant it, or use other keys", permission, action, s, key)
+	}
+	return explained
+}

@@ -1,0 +1,207 @@
+// Package selection decides which stored images a name, a glob or a snapshot means, and which holds go
+// when an image is released. It only reads the store.
+package selection
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/store"
+)
+
+// Selection is the stored images that some arguments name, without duplicates.
+type Selection struct {
+	// Refs are the references to pass to Store.Find. A glob also selects the earlier digests of a tag.
+	Refs []imageref.Ref
+	// Holds are the holds on the named images themselves.
+	Holds []store.Hold
+	// Parents are holds on other images that contain a named digest, as an index contains its platforms.
+	Parents []store.Hold
+	// Pins has the digest that each reference had in the selected snapshot.
+	Pins map[imageref.Ref]digest.Digest
+	// Misses has an error for each argument that is invalid or matches nothing.
+	Misses []error
+	// Refused has the Refs that must fail, with the reasons. CheckForLost sets it.
+	Refused map[imageref.Ref]error
+	// Damage names the holds that cannot be read. A command reports it, but still works on the others.
+	Damage error
+}
+
+// HeldReferences returns the references of Holds and Parents.
+func (s Selection) HeldReferences() (refs []imageref.Ref) {
+	for _, hold := range slices.Concat(s.Holds, s.Parents) {
+		refs = append(refs, hold.Reference)
+	}
+	return Distinct(refs)
+}
+
+// Stored selects by references and globs. Without arguments it selects everything.
+func Stored(ctx context.Context, s *store.Store, args []string) (Selection, error) {
+	if len(args) == 0 {
+		holds, err := s.Holds(ctx)
+		if err != nil && !store.Lacks(err) {
+			return Selection{}, err
+		}
+		return Selection{Refs: References(holds), Holds: holds, Damage: err}, nil
+	}
+	// List all holds only if necessary: that is slow, and a reference that is found needs only its repository's.
+	sel := selector{store: s, all: sync.OnceValues(func() ([]store.Hold, error) { return s.Holds(ctx) })}
+	for _, arg := range args {
+		add := sel.addReference
+		if isGlob(arg) {
+			add = sel.addGlob
+		}
+		if err := add(ctx, arg); err != nil {
+			return Selection{}, err
+		}
+	}
+	chosen := sel.Selection
+	chosen.Refs = Distinct(chosen.Refs)
+	chosen.Holds = distinctHolds(chosen.Holds)
+	chosen.Parents = distinctHolds(chosen.Parents)
+	return chosen, nil
+}
+
+// selector builds a Selection, one argument at a time.
+type selector struct {
+	Selection
+	store *store.Store
+	all   func() ([]store.Hold, error)
+}
+
+func (s *selector) addGlob(_ context.Context, pattern string) error {
+	glob, err := imageref.ParseGlob(pattern)
+	if err != nil {
+		s.Misses = append(s.Misses, err)
+		return nil
+	}
+	all, err := s.setDamageAside(s.all())
+	holds := slices.DeleteFunc(slices.Clone(all), func(hold store.Hold) bool { return !glob.Match(hold.Reference) })
+	if len(holds) == 0 {
+		s.Misses = append(s.Misses, fmt.Errorf("%s matches nothing in the store%s", pattern, suggest(pattern, all)))
+	}
+	s.Refs = append(s.Refs, References(holds)...)
+	s.Holds = append(s.Holds, holds...)
+	return err
+}
+
+func (s *selector) addReference(ctx context.Context, image string) error {
+	ref, err := imageref.Parse(image)
+	if err != nil {
+		s.Misses = append(s.Misses, err)
+		return nil
+	}
+	inRepository, err := s.setDamageAside(s.store.HoldsBeside(ctx, ref))
+	if err != nil {
+		return err
+	}
+	holds := slices.DeleteFunc(slices.Clone(inRepository), func(hold store.Hold) bool { return hold.Reference != ref && hold.Digest != ref.Digest })
+	var parents []store.Hold
+	if len(holds) == 0 && ref.Digest != "" {
+		if parents, err = s.parentsOf(ctx, inRepository, ref); err != nil {
+			return err
+		}
+	}
+	if len(holds)+len(parents) == 0 {
+		all, err := s.setDamageAside(s.all())
+		s.Misses = append(s.Misses, fmt.Errorf("%s is %w%s", ref, store.ErrNotFound, suggest(ref.String(), all)))
+		return err
+	}
+	s.Refs = append(s.Refs, ref)
+	s.Holds = append(s.Holds, holds...)
+	s.Parents = append(s.Parents, parents...)
+	return nil
+}
+
+// parentsOf returns those of the holds that reach ref's digest.
+func (s *selector) parentsOf(ctx context.Context, holds []store.Hold, ref imageref.Ref) (parents []store.Hold, err error) {
+	for _, hold := range holds {
+		contents, err := s.store.Reach(ctx, hold)
+		if err != nil && !store.Lacks(err) {
+			return nil, err
+		}
+		if contents.HasManifest(ref.Digest) {
+			parents = append(parents, hold)
+		}
+	}
+	return parents, nil
+}
+
+// setDamageAside moves an error about damaged holds into the selection, and passes any other error on.
+func (s *selector) setDamageAside(holds []store.Hold, err error) ([]store.Hold, error) {
+	if store.Lacks(err) {
+		s.Damage = err
+		return holds, nil
+	}
+	return holds, err
+}
+
+func isGlob(arg string) bool { return strings.ContainsAny(arg, "*?") }
+
+// References returns a reference for everything that the holds keep. If a tag has moved, each of its
+// digests gets a reference too.
+func References(holds []store.Hold) []imageref.Ref {
+	var refs []imageref.Ref
+	seen := map[imageref.Ref]bool{}
+	newest := map[imageref.Ref]digest.Digest{}
+	add := func(ref imageref.Ref) {
+		if !seen[ref] {
+			seen[ref] = true
+			refs = append(refs, ref)
+		}
+	}
+	for _, hold := range holds {
+		add(hold.Reference)
+		if first, ok := newest[hold.Reference]; !ok {
+			newest[hold.Reference] = hold.Digest
+		} else if first != hold.Digest {
+			add(hold.Reference.At(first))
+			add(hold.Reference.At(hold.Digest))
+		}
+	}
+	return refs
+}
+
+// Disputes describes, for each tag whose holders last exported different digests, who has which. The holds
+// of a reference must be newest first, as the store lists them.
+func Disputes(holds []store.Hold) map[imageref.Ref]string {
+	latest := map[imageref.Ref][]store.Hold{}
+	for _, hold := range holds {
+		if !slices.ContainsFunc(latest[hold.Reference], func(newer store.Hold) bool { return newer.Holder == hold.Holder }) {
+			latest[hold.Reference] = append(latest[hold.Reference], hold)
+		}
+	}
+	disputes := map[imageref.Ref]string{}
+	for ref, views := range latest {
+		if slices.ContainsFunc(views, func(hold store.Hold) bool { return hold.Digest != views[0].Digest }) {
+			var claims []string
+			for _, hold := range views {
+				claims = append(claims, fmt.Sprintf("%q has %s", hold.Holder, hold.Digest))
+			}
+			disputes[ref] = strings.Join(claims, ", ")
+		}
+	}
+	return disputes
+}
+
+// Distinct returns refs without duplicates, in order.
+func Distinct(refs []imageref.Ref) []imageref.Ref { return firstOfEach(refs, imageref.Ref.String) }
+
+func distinctHolds(holds []store.Hold) []store.Hold { return firstOfEach(holds, store.Hold.Key) }
+
+func firstOfEach[T any](items []T, key func(T) string) (kept []T) {
+	seen := map[string]bool{}
+	for _, item := range items {
+		if k := key(item); !seen[k] {
+			seen[k] = true
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}

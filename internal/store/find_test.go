@@ -1,0 +1,30 @@
+package store
+
+import (
+	"context"
+	"github.com/imagevault/imagevault/internal/manifest"
+	"github.com/opencontainers/go-digest"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"github.com/stretchr/testify/require"
+	"slices"
+	"testing"
+)
+
+func TestChildOfAnOmittedIndexIsNotTakenForKept(t *testing.T) {
+	children := map[digest.Digest][]ocispec.Descriptor{
+		"root":   {{Digest: "amd64"}, {Digest: "nested"}},
+		"nested": {{Digest: "arm-v6"}, {Digest: "arm-v7"}},
+	}
+	var fetch manifest.Fetch = func(_ context.Context, d digest.Digest) (*manifest.Manifest, error) {
+		return &manifest.Manifest{Digest: d, Children: children[d]}, nil
+	}
+	holds := []Hold{{Omitted: []digest.Digest{"nested"}}, {Omitted: []digest.Digest{"amd64", "arm-v6"}}}
+	omitted, err := omittedByAll(holds, func(omitted []digest.Digest) (*manifest.Graph, error) {
+		root, _ := fetch(t.Context(), "root")
+		return manifest.LoadPart(t.Context(), root, fetch, func(_ *manifest.Manifest, child ocispec.Descriptor) bool {
+			return slices.Contains(omitted, child.Digest)
+		})
+	})
+	require.NoError(t, err)
+	require.Equal(t, []digest.Digest{"arm-v6"}, omitted)
+}

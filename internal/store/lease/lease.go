@@ -1,0 +1,271 @@
+// Package lease keeps writers and prunes from working on a store at the same time, without conditional
+// writes. Each side first writes a lease and then lists the other side's, so at least one sees the
+// other. docs/store-format.md has the protocol and its assumptions.
+package lease
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/fault"
+	"github.com/imagevault/imagevault/internal/layout"
+	"github.com/imagevault/imagevault/internal/store/internal/objects"
+)
+
+// Reasons for which work under a lease fails.
+const (
+	Lapsed fault.Reason = "LeaseLapsed"
+	Busy   fault.Reason = "StoreBusy"
+)
+
+const (
+	// lifetime is how long others respect a lease after its last renewal, by the store's clock.
+	lifetime = 5 * time.Minute
+	// usableFor is how long the owner relies on a lease after its last renewal. The rest of the lifetime
+	// is a margin for requests in flight.
+	usableFor      = 2 * time.Minute
+	renewInterval  = 30 * time.Second
+	requestTimeout = time.Minute
+	// maxWaitForWriters limits how long a prune waits for running exports. New exports wait for the
+	// prune meanwhile.
+	maxWaitForWriters = 30 * time.Minute
+
+	minPollInterval = 100 * time.Millisecond
+	maxPollInterval = 5 * time.Second
+)
+
+// Lease is one lease object, which is renewed in the background until End. Once it has lapsed or ended,
+// it never becomes valid again.
+type Lease struct {
+	backend      backend.Backend
+	key          string
+	stopRenewing func()
+
+	mutex   sync.Mutex
+	renewed time.Time // when the last successful renewal was sent
+	lapsed  bool
+	// inDoubt is set once a request has failed without a clear answer, and so may still take effect.
+	inDoubt bool
+}
+
+// ForPrune takes the lease of a prune, and waits until no writer is left. It also returns the store's
+// time at that moment. The reason of the error is Busy if another prune runs, or a writer takes too long.
+func ForPrune(ctx context.Context, b backend.Backend) (*Lease, time.Time, error) {
+	l, err := announce(ctx, b, layout.PruneLeasesPrefix)
+	if err != nil {
+		return nil, time.Time{}, err
+	}
+	now, err := l.waitUntilAlone(ctx)
+	if err != nil {
+		l.End(ctx)
+		return nil, time.Time{}, err
+	}
+	return l, now, nil
+}
+
+func (l *Lease) waitUntilAlone(ctx context.Context) (time.Time, error) {
+	now, err := storeTime(ctx, l.backend)
+	if err != nil {
+		return now, err
+	}
+	if other, err := anyInForce(ctx, l.backend, layout.PruneLeasesPrefix, l.key, now); err != nil {
+		return now, err
+	} else if other {
+		return now, backend.Errorf(Busy, "another prune is at work in %s: try again when it has ended, or %s after it died", l.backend, lifetime)
+	}
+	waitCtx, cancel := context.WithTimeout(ctx, maxWaitForWriters)
+	defer cancel()
+	now, err = waitForNone(waitCtx, l.backend, layout.WriteLeasesPrefix)
+	if err != nil && ctx.Err() == nil && errors.Is(waitCtx.Err(), context.DeadlineExceeded) {
+		return now, backend.Errorf(Busy, "an export to %s is still running after %s: try again when it has ended", l.backend, maxWaitForWriters)
+	}
+	return now, err
+}
+
+// forWriting takes a writer's lease. Prunes have priority: if one has announced itself, the writer ends
+// its own lease, waits for the prune, and starts again.
+func forWriting(ctx context.Context, b backend.Backend) (*Lease, error) {
+	var now time.Time // zero until the store's clock is read, so that no lease counts as expired
+	for {
+		l, err := announce(ctx, b, layout.WriteLeasesPrefix)
+		if err != nil {
+			return nil, err
+		}
+		pruning, err := anyInForce(ctx, b, layout.PruneLeasesPrefix, "", now)
+		if err == nil && !pruning {
+			return l, nil
+		}
+		l.End(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if now, err = waitForNone(ctx, b, layout.PruneLeasesPrefix); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// announce writes a new lease below prefix and starts renewing it.
+func announce(ctx context.Context, b backend.Backend, prefix string) (*Lease, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	l := &Lease{backend: b, key: prefix + rand.Text(), renewed: time.Now()}
+	if err := l.renew(ctx); err != nil {
+		return nil, err
+	}
+	ended := make(chan struct{})
+	var renewals sync.WaitGroup
+	l.stopRenewing = func() {
+		close(ended)
+		renewals.Wait()
+	}
+	renewals.Go(func() {
+		for {
+			select {
+			case <-ended:
+				return
+			case <-time.After(renewInterval):
+				_ = l.renew(ctx) // if renewals keep failing, check reports the lapse
+			}
+		}
+	})
+	return l, nil
+}
+
+func (l *Lease) renew(ctx context.Context) error {
+	sent := time.Now()
+	if err := l.check(); err != nil {
+		return err
+	}
+	if err := uncancelled(ctx, func(ctx context.Context) error { return l.backend.Put(ctx, l.key, []byte("held\n")) }); err != nil {
+		return err
+	}
+	if err := l.check(); err != nil { // if the request was slow, others may have seen the lease expire
+		return err
+	}
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	l.renewed = sent
+	return nil
+}
+
+// check returns an error if the lease has lapsed or ended.
+func (l *Lease) check() error {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	// Ask both clocks: the monotonic one stops while a machine sleeps, and the wall clock can be set back.
+	l.lapsed = l.lapsed || max(time.Since(l.renewed), time.Since(l.renewed.Round(0))) > usableFor
+	if l.lapsed {
+		return backend.Errorf(Lapsed, "this process stalled or lost touch with %s for over %s, so its lease lapsed: try again", l.backend, usableFor)
+	}
+	return nil
+}
+
+// Do sends a request that is safe only while the lease is valid. It fails if the lease has lapsed,
+// either before the request or by the time of the answer.
+func (l *Lease) Do(ctx context.Context, request func(context.Context) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := l.check(); err != nil {
+		return err
+	}
+	err := uncancelled(ctx, request)
+	if err == nil {
+		return l.check()
+	}
+	if !slices.Contains([]fault.Reason{backend.AccessDenied, backend.NotWritable, backend.Full}, fault.ReasonOf(err)) {
+		l.mutex.Lock()
+		defer l.mutex.Unlock()
+		l.inDoubt = true
+	}
+	return err
+}
+
+// Put writes an object through Do.
+func (l *Lease) Put(ctx context.Context, key string, data []byte) error {
+	return l.Do(ctx, func(ctx context.Context) error { return l.backend.Put(ctx, key, data) })
+}
+
+// Ensure writes, through Do, the entries that the store does not have yet. See objects.Ensure.
+func (l *Lease) Ensure(ctx context.Context, entries ...objects.Entry) error {
+	return objects.Ensure(ctx, l.backend, l.Put, entries...)
+}
+
+// Delete deletes objects, each through Do.
+func (l *Lease) Delete(ctx context.Context, keys []string) error {
+	return objects.Parallel(ctx, len(keys), func(ctx context.Context, i int) error {
+		return l.Do(ctx, func(ctx context.Context) error { return l.backend.Delete(ctx, keys[i]) })
+	})
+}
+
+// End ends the lease by emptying its object, which needs no right to delete. If that fails, or an
+// earlier request may still take effect, the lease is left to expire.
+func (l *Lease) End(ctx context.Context) {
+	l.stopRenewing()
+	l.mutex.Lock()
+	inDoubt := l.inDoubt
+	l.lapsed = true
+	l.mutex.Unlock()
+	if !inDoubt {
+		_ = uncancelled(ctx, func(ctx context.Context) error { return l.backend.Put(ctx, l.key, nil) })
+	}
+}
+
+// uncancelled waits for a request's answer even if ctx ends, because cancelling a request does not keep
+// it from taking effect.
+func uncancelled(ctx context.Context, request func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+	defer cancel()
+	return request(ctx)
+}
+
+// InForce reports whether a listed lease has neither ended nor expired at the store's time now.
+func InForce(lease backend.Object, now time.Time) bool {
+	return lease.Size > 0 && now.Sub(lease.Modified) <= lifetime
+}
+
+// anyInForce reports whether a lease below prefix, other than the one with the key own, is in force.
+func anyInForce(ctx context.Context, b backend.Backend, prefix, own string, now time.Time) (bool, error) {
+	for object, err := range b.Scan(ctx, prefix) {
+		if err != nil {
+			return false, err
+		}
+		if object.Key != own && layout.IsLease(object.Key) && InForce(object, now) {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// waitForNone polls until no lease below prefix is in force, and returns the store's time.
+func waitForNone(ctx context.Context, b backend.Backend, prefix string) (time.Time, error) {
+	for interval := minPollInterval; ; interval = min(2*interval, maxPollInterval) {
+		now, err := storeTime(ctx, b)
+		if err != nil {
+			return now, err
+		}
+		if found, err := anyInForce(ctx, b, prefix, "", now); err != nil || !found {
+			return now, err
+		}
+		select {
+		case <-ctx.Done():
+			return now, ctx.Err()
+		case <-time.After(interval):
+		}
+	}
+}
+
+// storeTime reads the store's clock, by writing an object and asking when it was modified.
+func storeTime(ctx context.Context, b backend.Backend) (time.Time, error) {
+	if err := b.Put(ctx, layout.ProbeKey, []byte(layout.ProbeText)); err != nil {
+		return time.Time{}, err
+	}
+	return b.Modified(ctx, layout.ProbeKey)
+}
