@@ -4,6 +4,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/opencontainers/go-digest"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -11,7 +12,10 @@ import (
 	"github.com/imagevault/imagevault/internal/backend/backendtest"
 	"github.com/imagevault/imagevault/internal/backend/directory"
 	"github.com/imagevault/imagevault/internal/fault"
+	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/lease"
 	"github.com/imagevault/imagevault/test/lab"
 )
 
@@ -59,4 +63,23 @@ func TestWhatIsNotOursIsRefused(t *testing.T) {
 			assert.Equal(t, object.content, string(backendtest.Get(t, storage, object.key)))
 		})
 	}
+}
+
+func TestWriterCannotCommitAfterItsLease(t *testing.T) {
+	storage := directory.New(t.TempDir())
+	var kept *store.Writer
+	require.NoError(t, create(t, storage).Write(t.Context(), func(w *store.Writer) error {
+		kept = w
+		return nil
+	}))
+	body := []byte(`{"schemaVersion":2,"manifests":[]}`)
+	root, err := manifest.Parse(digest.FromBytes(body), body)
+	require.NoError(t, err)
+	ref, err := imageref.Parse("a.test/app:v1")
+	require.NoError(t, err)
+
+	_, err = kept.Commit(t.Context(), ref, store.Image{Graph: manifest.Alone(root)}, "a")
+	assert.Equal(t, lease.Lapsed, fault.ReasonOf(err))
+	assert.Empty(t, backendtest.List(t, storage, "docker/"))
+	assert.Empty(t, backendtest.List(t, storage, "imagevault/holds/"))
 }
