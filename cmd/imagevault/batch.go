@@ -16,7 +16,8 @@ import (
 	"github.com/imagevault/imagevault/internal/transfer"
 )
 
-// batch is the images of one command. A bad one fails only itself, and the exit status.
+// batch runs a command over several images and prints the outcome. If one image fails, the others go on,
+// and the exit status is not zero.
 type batch struct {
 	results, progress *log.Logger // a Logger keeps concurrent lines whole
 	refs              []imageref.Ref
@@ -44,7 +45,7 @@ func newSelectedBatch(cmd *cobra.Command, chosen selection.Selection) *batch {
 	return images
 }
 
-// reject shows why something names no image, and counts it as one that failed.
+// reject prints why an argument names no image, and counts it as a failed image.
 func (b *batch) reject(err error) {
 	b.progress.Print(err)
 	b.invalid++
@@ -91,7 +92,7 @@ func (b *batch) run(ctx context.Context, doing string, work func(imageref.Ref) (
 	}
 }
 
-// list repeats the names of the images that failed, which a long run has scrolled away.
+// list repeats the names of the failed images, which may have scrolled away in a long run.
 func (b *batch) list(failures []bool) {
 	if len(b.refs) < 2 || !slices.Contains(failures, true) {
 		return
@@ -102,6 +103,12 @@ func (b *batch) list(failures []bool) {
 			b.progress.Print("  ", ref)
 		}
 	}
+}
+
+// track shows a transfer's downloads as progress bars, and its totals in the closing line.
+func (b *batch) track(traffic *transfer.Traffic) {
+	traffic.Watch = b.watch
+	b.summary = traffic.String
 }
 
 // watch shows a download, if there are bars.

@@ -2,18 +2,23 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"log"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/selection"
+	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/snapshots"
 	"github.com/imagevault/imagevault/internal/transfer"
 )
 
-// copyFlags share nothing, so that one provider's keys never go to another.
+// copyFlags has separate settings for each store, so that one provider's keys never go to another.
 type copyFlags struct{ from, to storeFlags }
 
 func newCopyCommand() *cobra.Command {
@@ -44,7 +49,7 @@ func (f *copyFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	snapshots, err := planSnapshotCopy(ctx, from, len(args) == 0)
+	plan, err := planSnapshotCopy(ctx, from, len(args) == 0)
 	if err != nil {
 		return err
 	}
@@ -57,7 +62,7 @@ func (f *copyFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	images := newSelectedBatch(cmd, chosen)
-	if len(images.refs) == 0 && (len(args) > 0 || len(snapshots.finished) == 0) {
+	if len(images.refs) == 0 && (len(args) > 0 || len(plan.finished) == 0) {
 		return cmp.Or(chosen.Damage, errors.New("nothing to copy"))
 	}
 	to, err := f.to.openOrCreate(ctx)
@@ -67,7 +72,7 @@ func (f *copyFlags) run(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("the target: %w", err)
 	}
 	copier := &transfer.Copier{From: from, To: to}
-	copier.Traffic.Watch, images.summary = images.watch, copier.Traffic.String
+	images.track(&copier.Traffic)
 	limitMemory()
 	err = images.run(ctx, "copying", func(ref imageref.Ref) (string, error) {
 		copied, err := copier.Copy(ctx, ref)
@@ -79,7 +84,7 @@ func (f *copyFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil && ctx.Err() != nil {
 		return errors.Join(chosen.Damage, err)
 	}
-	return errors.Join(chosen.Damage, err, snapshots.run(ctx, copier, images.progress))
+	return errors.Join(chosen.Damage, err, plan.run(ctx, copier, images.progress))
 }
 
 func (f *copyFlags) checkTarget() error {
@@ -90,4 +95,57 @@ func (f *copyFlags) checkTarget() error {
 		return errors.New("the target needs keys of its own: set TO_AWS_ACCESS_KEY_ID and TO_AWS_SECRET_ACCESS_KEY, or --to-s3-identity")
 	}
 	return nil
+}
+
+// snapshotCopy is the snapshots that one run of copy will copy.
+type snapshotCopy struct {
+	finished   []snapshots.Snapshot
+	unfinished int
+	// damage names the snapshots whose records cannot be read.
+	damage error
+	// everything is true if the whole store is copied. Only then does a snapshot that is incomplete or
+	// damaged fail the run.
+	everything bool
+}
+
+// planSnapshotCopy lists the snapshots. Call it before listing the holds, so that every snapshot's holds
+// are in that list.
+func planSnapshotCopy(ctx context.Context, from *store.Store, everything bool) (plan snapshotCopy, err error) {
+	plan.everything = everything
+	if plan.finished, plan.damage = snapshots.List(ctx, from); plan.damage != nil && !store.Lacks(plan.damage) {
+		return plan, plan.damage
+	}
+	plan.unfinished, err = snapshots.CountUnfinished(ctx, from)
+	return plan, err
+}
+
+func (p snapshotCopy) run(ctx context.Context, copier *transfer.Copier, progress *log.Logger) (failures error) {
+	leaveOut := func(err error) {
+		if !p.everything && (errors.Is(err, transfer.ErrImagesNotCopied) || store.Lacks(err)) {
+			progress.Print(err)
+		} else {
+			failures = errors.Join(failures, err)
+		}
+	}
+	if p.unfinished > 0 {
+		progress.Printf("left out %s", english.Plural(p.unfinished, "unfinished snapshot", ""))
+	}
+	if p.damage != nil {
+		leaveOut(fmt.Errorf("left out the snapshots that cannot be read: %w", p.damage))
+	}
+	for _, snapshot := range p.finished {
+		missingArchives, err := copier.CopySnapshot(ctx, snapshot)
+		name := fmt.Sprintf("snapshot %s (%s)", snapshot.Name, snapshot.Holder)
+		switch {
+		case err != nil && ctx.Err() != nil:
+			return errors.Join(failures, errors.New("interrupted with snapshots left: run the command again to continue"))
+		case err != nil:
+			leaveOut(fmt.Errorf("left out %s: %w", name, err))
+		case missingArchives > 0:
+			progress.Printf("the target has %s, without %s that the source lacks", name, english.Plural(missingArchives, "archive", ""))
+		default:
+			progress.Printf("the target has %s", name)
+		}
+	}
+	return failures
 }

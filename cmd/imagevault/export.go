@@ -3,12 +3,16 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/imagevault/imagevault/internal/imagelist"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
+	"github.com/imagevault/imagevault/internal/selection"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/transfer"
@@ -62,13 +66,13 @@ func (f *exportFlags) run(cmd *cobra.Command, args []string) error {
 	client := source.NewClient(source.Options{PlainHTTP: plainHTTP(f.plainHosts), MaxWait: 5 * time.Minute})
 	exporter := &transfer.Exporter{Source: client, Store: s, Holder: store.CommandLine, Platforms: f.platforms}
 	limitMemory()
-	exporter.Traffic.Watch, images.summary = images.watch, exporter.Traffic.String
+	images.track(&exporter.Traffic)
 	return images.run(ctx, "exporting", func(ref imageref.Ref) (string, error) {
-		logins, err := dockerLogins(ctx, ref)
+		credentials, err := dockerCredentials(ctx, ref)
 		if err != nil {
 			images.progress.Printf("%s: going on without a login, as Docker's config cannot be used: %v", ref, err)
 		}
-		exported, err := exporter.Export(ctx, ref, logins)
+		exported, err := exporter.Export(ctx, ref, credentials)
 		if err != nil {
 			return "", err
 		}
@@ -77,4 +81,68 @@ func (f *exportFlags) run(cmd *cobra.Command, args []string) error {
 		}
 		return fmt.Sprintf("%s %s %s", ref, exported.Digest, formatSize(exported.Size)), exported.AttachmentError
 	})
+}
+
+// gatherImages collects the images of the arguments and files, each once however it is spelt. A part of a
+// file that cannot be parsed counts as a failed image.
+func gatherImages(cmd *cobra.Command, args, files []string) (*batch, error) {
+	images := newBatch(cmd)
+	for _, arg := range args {
+		if err := images.add(arg); err != nil {
+			images.reject(err)
+		}
+	}
+	for _, path := range files {
+		entries, err := awaitList(cmd, path)
+		if err != nil {
+			return nil, fmt.Errorf("cannot use -f %q: %w", path, err)
+		}
+		for _, entry := range entries {
+			if entry.Err == nil {
+				entry.Err = images.add(entry.Image)
+			}
+			if entry.Err != nil {
+				images.reject(fmt.Errorf("%s:%d: %w", path, entry.Line, entry.Err))
+			}
+		}
+	}
+	images.refs = selection.Distinct(images.refs)
+	return images, nil
+}
+
+func (b *batch) add(image string) error {
+	ref, err := imageref.Parse(image)
+	if err == nil {
+		b.refs = append(b.refs, ref)
+	}
+	return err
+}
+
+// awaitList lets Ctrl-C end the wait for a terminal or a pipe, whose reads cannot be cancelled.
+func awaitList(cmd *cobra.Command, path string) ([]imagelist.Entry, error) {
+	var entries []imagelist.Entry
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		entries, err = readList(path, cmd.InOrStdin())
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return entries, err
+	case <-cmd.Context().Done():
+		return nil, cmd.Context().Err()
+	}
+}
+
+func readList(path string, stdin io.Reader) ([]imagelist.Entry, error) {
+	if path == "-" {
+		return imagelist.Read(stdin)
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return imagelist.Read(file)
 }

@@ -106,7 +106,8 @@ func writeSnapshotsJSON(ctx context.Context, out io.Writer, s *store.Store, all 
 	entries := make([]entry, len(all))
 	for i, snapshot := range all {
 		images, err := snapshots.Images(ctx, s, snapshot)
-		entries[i], failure = entry{snapshot, images}, errors.Join(failure, err)
+		entries[i] = entry{snapshot, images}
+		failure = errors.Join(failure, err)
 	}
 	return errors.Join(failure, printJSON(out, entries))
 }

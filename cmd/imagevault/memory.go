@@ -8,8 +8,8 @@ import (
 // heapLimit is the store's buffers, and room for everything else that an export needs.
 const heapLimit = 120 << 20
 
-// limitMemory has garbage collected early. Left alone, Go would let it grow as large as the buffers.
-// The limit is soft: an export that needs more gets it.
+// limitMemory makes the garbage collector run earlier. By default, Go would let garbage grow as large as
+// the store's buffers. The limit is soft: an export that needs more gets it.
 func limitMemory() {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(heapLimit)

@@ -24,7 +24,7 @@ func plainHTTP(hosts []string) func(string) bool {
 	}
 }
 
-func dockerLogins(ctx context.Context, ref imageref.Ref) ([]source.Login, error) {
+func dockerCredentials(ctx context.Context, ref imageref.Ref) ([]source.Login, error) {
 	host, path, _ := strings.Cut(ref.Repository(), "/")
 	registry, err := name.NewRegistry(host)
 	if err != nil {
@@ -34,11 +34,11 @@ func dockerLogins(ctx context.Context, ref imageref.Ref) ([]source.Login, error)
 	if err != nil || auth == authn.Anonymous {
 		return nil, err
 	}
-	login, err := authn.Authorization(ctx, auth)
+	credentials, err := authn.Authorization(ctx, auth)
 	if err != nil {
 		return nil, err
 	}
-	return []source.Login{*login}, nil
+	return []source.Login{*credentials}, nil
 }
 
 // destination is where restore pushes to.
@@ -50,9 +50,11 @@ type destination struct {
 func parseDestination(text string) (destination, error) {
 	to := destination{plainHTTP: plainHTTP(nil)}
 	if rest, ok := strings.CutPrefix(text, "http://"); ok {
-		text, to.plainHTTP = rest, func(string) bool { return true }
+		text = rest
+		to.plainHTTP = func(string) bool { return true }
 	} else if rest, ok := strings.CutPrefix(text, "https://"); ok {
-		text, to.plainHTTP = rest, nil
+		text = rest
+		to.plainHTTP = nil
 	}
 	text = strings.TrimSuffix(text, "/")
 	to.host, to.prefix, _ = strings.Cut(text, "/")

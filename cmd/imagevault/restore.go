@@ -6,14 +6,19 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"runtime"
 	"slices"
+	"strings"
+	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/opencontainers/go-digest"
 	"github.com/spf13/cobra"
 
+	"github.com/imagevault/imagevault/internal/archive"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/selection"
@@ -22,8 +27,8 @@ import (
 	"github.com/imagevault/imagevault/internal/transfer"
 )
 
-// pushPatience is long because a registry is silent while it files a large layer.
-const pushPatience = 5 * time.Minute
+// pushTimeout is long because a registry is silent while it files a large layer.
+const pushTimeout = 5 * time.Minute
 
 type restoreFlags struct {
 	storeFlags
@@ -59,8 +64,8 @@ The registry's login comes from Docker's config.`,
 	return cmd
 }
 
-// restoration is the chosen images of one restore.
-type restoration struct {
+// restoreRun is one run of restore, after the images have been selected.
+type restoreRun struct {
 	*batch
 	store    *store.Store
 	disputes map[imageref.Ref]string
@@ -83,7 +88,7 @@ func (f *restoreFlags) run(cmd *cobra.Command, args []string) error {
 	} else if len(args) == 0 && len(chosen.Refs) == 0 {
 		return cmp.Or(chosen.Damage, errors.New("nothing to restore: the store holds no images"))
 	}
-	r := restoration{newSelectedBatch(cmd, chosen), s, selection.Disputes(chosen.Holds), chosen.Pins}
+	r := restoreRun{newSelectedBatch(cmd, chosen), s, selection.Disputes(chosen.Holds), chosen.Pins}
 	switch {
 	case f.archive != "":
 		err = r.writeArchive(cmd, f.archive, f.platform)
@@ -122,21 +127,22 @@ func (f *restoreFlags) choose(cmd *cobra.Command, s *store.Store, args []string)
 	return chosen, err
 }
 
-// source is where in the store to find what a reference is to mean.
-func (r restoration) source(ref imageref.Ref) imageref.Ref {
+// source returns the stored reference to restore under ref. They differ if a snapshot pins the tag to a
+// digest.
+func (r restoreRun) source(ref imageref.Ref) imageref.Ref {
 	if pin := r.pins[ref]; pin != "" {
 		return ref.At(pin)
 	}
 	return ref
 }
 
-func (r restoration) push(ctx context.Context, to destination) error {
-	registry, err := source.NewClient(source.Options{PlainHTTP: to.plainHTTP, Patience: pushPatience}).Registry(ctx, to.host)
+func (r restoreRun) push(ctx context.Context, to destination) error {
+	registry, err := source.NewClient(source.Options{PlainHTTP: to.plainHTTP, Patience: pushTimeout}).Registry(ctx, to.host)
 	if err != nil {
 		return err
 	}
-	restorer := &transfer.Restorer{Store: r.store, Registry: registry, Prefix: to.prefix, Logins: authn.DefaultKeychain}
-	restorer.Traffic.Watch, r.summary = r.watch, restorer.Traffic.String
+	restorer := &transfer.Restorer{Store: r.store, Registry: registry, Prefix: to.prefix, Keychain: authn.DefaultKeychain}
+	r.track(&restorer.Traffic)
 	return r.run(ctx, "restoring", func(ref imageref.Ref) (string, error) {
 		restored, err := restorer.RestoreAs(ctx, r.source(ref), ref)
 		if err == nil {
@@ -146,8 +152,9 @@ func (r restoration) push(ctx context.Context, to destination) error {
 	})
 }
 
-// listRepositories serves registries in which a repository must be created before a push.
-func (r restoration) listRepositories(to destination) error {
+// listRepositories prints the target repositories, for registries where they must be created before a
+// push.
+func (r restoreRun) listRepositories(to destination) error {
 	var repositories []string
 	for _, ref := range r.refs {
 		repositories = append(repositories, to.host+"/"+transfer.RestoredRepository(to.prefix, ref))
@@ -163,8 +170,51 @@ func (r restoration) listRepositories(to destination) error {
 	return nil
 }
 
-func (r restoration) reportDispute(ref imageref.Ref, winner any) {
+func (r restoreRun) reportDispute(ref imageref.Ref, winner any) {
 	if dispute := r.disputes[ref]; dispute != "" {
 		r.progress.Printf("holders disagree about %s: %s; the tag gets %s", ref, dispute, winner)
 	}
+}
+
+// writeArchive writes the images to one tar. It skips those that are incomplete in the store, and then
+// fails.
+func (r restoreRun) writeArchive(cmd *cobra.Command, path, platform string) error {
+	var (
+		ctx     = cmd.Context()
+		mutex   sync.Mutex
+		images  []archive.Image
+		results strings.Builder // these are true only once the archive is written
+	)
+	r.results = log.New(&results, "", 0)
+	leftOut := r.run(ctx, "finding", func(ref imageref.Ref) (string, error) {
+		found, err := r.store.Find(ctx, r.source(ref))
+		if err != nil {
+			return "", err
+		}
+		r.reportDispute(ref, found.Root.Digest)
+		image := archive.Image{Ref: ref, Graph: found.Graph}
+		mutex.Lock()
+		defer mutex.Unlock()
+		images = append(images, image)
+		return fmt.Sprintf("%s %s", image.Name(), found.Root.Digest), nil
+	})
+	if len(images) == 0 || ctx.Err() != nil {
+		return errors.Join(leftOut, ctx.Err())
+	}
+	tar, err := archive.New(images, platform)
+	if err != nil {
+		return err
+	}
+	r.progress.Printf("writing %s, %s", english.Plural(len(images), "image", ""), formatSize(tar.Size()))
+	out := cmd.OutOrStdout()
+	if path == "-" {
+		out, err = cmd.ErrOrStderr(), tar.Write(ctx, out, r.store)
+	} else {
+		err = tar.WriteFile(ctx, path, r.store)
+	}
+	if err != nil {
+		return fmt.Errorf("the archive was not written: %w", err)
+	}
+	fmt.Fprint(out, results.String())
+	return leftOut
 }

@@ -82,7 +82,8 @@ func (f *serveFlags) run(cmd *cobra.Command, _ []string) error {
 func (f *serveFlags) guarded() bool { return f.passwordFile != "" || f.rescueKey != "" }
 
 func (f *serveFlags) newRegistry(ctx context.Context, storage backend.Backend, log *slog.Logger) (*registry.Registry, error) {
-	// A service may start before the first export. By hand, a missing store is more likely a slip.
+	// A guarded registry is a service, which may start before the first export. Otherwise, a missing store
+	// is more likely a mistake.
 	if !f.guarded() {
 		s, err := store.OpenForReading(ctx, storage)
 		if err != nil {

@@ -19,7 +19,8 @@ import (
 
 const defaultStore = "imagevault-store"
 
-// storeFlags locate a store. Keys come only from the environment, which other users cannot list.
+// storeFlags are the flags that locate a store. Keys come only from the environment, because other users
+// can see a command line.
 type storeFlags struct {
 	location string
 	s3       backend.S3
@@ -97,12 +98,12 @@ func (f *storeFlags) roots() (*x509.CertPool, error) {
 	return httpx.Roots(string(pem))
 }
 
-// variable drops the newline that a Secret made from a file ends in.
+// variable reads an environment variable. It trims the newline that ends a Secret made from a file.
 func (f *storeFlags) variable(name string) string {
 	return strings.TrimSpace(os.Getenv(f.variablePrefix + name))
 }
 
-// open is for commands that read: it never creates a store.
+// open opens the store for reading. It never creates one.
 func (f *storeFlags) open(ctx context.Context) (*store.Store, error) {
 	storage, err := f.backend()
 	if err != nil {
@@ -111,7 +112,7 @@ func (f *storeFlags) open(ctx context.Context) (*store.Store, error) {
 	return store.OpenForReading(ctx, storage)
 }
 
-// openAndWarn is open that says so if the store has lost its store.json.
+// openAndWarn is like open, but prints a warning if the store has lost its store.json.
 func (f *storeFlags) openAndWarn(cmd *cobra.Command) (*store.Store, error) {
 	s, err := f.open(cmd.Context())
 	if err == nil && s.IdentityError() != nil {
@@ -120,7 +121,7 @@ func (f *storeFlags) openAndWarn(cmd *cobra.Command) (*store.Store, error) {
 	return s, err
 }
 
-// openToDelete refuses a store that has lost its store.json, for a dry run too.
+// openToDelete is like open, but fails if the store has lost its store.json, even for a dry run.
 func (f *storeFlags) openToDelete(ctx context.Context) (*store.Store, error) {
 	s, err := f.open(ctx)
 	if err != nil {

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 )
 
-// misuse says where to read how a command is called.
+// misuse adds a pointer to the command's help to an error.
 func misuse(cmd *cobra.Command, err error) error {
 	return fmt.Errorf("%w: see %s --help", err, cmd.CommandPath())
 }
@@ -20,7 +20,8 @@ func noArguments(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// nonEmpty is a flag whose default must not take over when a script's variable is not set.
+// nonEmpty is a string flag that rejects an empty value, so that an unset variable in a script does not
+// silently select the default.
 type nonEmpty string
 
 func (v *nonEmpty) String() string { return string(*v) }

@@ -96,7 +96,8 @@ func groupByImage(holds []store.Hold) (images [][]store.Hold) {
 	for _, hold := range holds {
 		name := fmt.Sprintln(hold.Reference, hold.Digest)
 		if _, seen := position[name]; !seen {
-			position[name], images = len(images), append(images, nil)
+			position[name] = len(images)
+			images = append(images, nil)
 		}
 		images[position[name]] = append(images[position[name]], hold)
 	}
@@ -107,15 +108,16 @@ func (v *verification) verify(ctx context.Context, holds []store.Hold) {
 	if v.bars != nil {
 		defer v.bars.images.Increment()
 	}
-	verdict, image := v.verifier.Verify(ctx, holds...), holds[0]
-	if verdict.Err != nil && ctx.Err() == nil {
-		v.progress.Printf("cannot check all of %s: %v", image.Reference, verdict.Err)
+	image := holds[0]
+	result := v.verifier.Verify(ctx, holds...)
+	if result.Err != nil && ctx.Err() == nil {
+		v.progress.Printf("cannot check all of %s: %v", image.Reference, result.Err)
 		v.unchecked.Add(1)
 	}
-	if len(verdict.Damage) > 0 {
-		v.results.Printf("%s %s damaged: %s", image.Reference, image.Digest, verdict.Summary())
+	if len(result.Damage) > 0 {
+		v.results.Printf("%s %s damaged: %s", image.Reference, image.Digest, result.Summary())
 		v.damaged.Add(1)
-	} else if verdict.Err == nil {
+	} else if result.Err == nil {
 		v.sound.Add(1)
 	}
 }

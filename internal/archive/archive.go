@@ -34,7 +34,7 @@ type Image struct {
 	*manifest.Graph
 }
 
-// Blobs has the layers and configs. A stream must end in an error if its bytes are wrong.
+// Blobs provides the layers and configs. A stream must end in an error if its bytes are wrong.
 type Blobs interface {
 	OpenBlob(context.Context, ocispec.Descriptor) (io.ReadCloser, error)
 }
@@ -45,7 +45,8 @@ type Archive struct {
 	size  int64
 }
 
-// file has its content in body, unless it is a blob of the named image.
+// file is an entry of the tar. Its content is either body, or a blob that is streamed. image names the
+// blob's image in errors.
 type file struct {
 	name  string
 	body  []byte
@@ -82,7 +83,8 @@ func (a *Archive) addContent(images []Image) {
 	added := map[string]bool{}
 	add := func(f file) {
 		if !added[f.name] {
-			added[f.name], a.files = true, append(a.files, f)
+			added[f.name] = true
+			a.files = append(a.files, f)
 		}
 	}
 	for _, image := range images {
@@ -95,7 +97,8 @@ func (a *Archive) addContent(images []Image) {
 	}
 }
 
-// measure writes each header, because a long name or a size of 8 GiB makes it longer.
+// measure computes the size of the tar. It encodes each header, because a long name or a size of 8 GiB or
+// more makes a header longer.
 func (a *Archive) measure() error {
 	a.size = trailerSize
 	var written bytes.Buffer
@@ -115,7 +118,8 @@ func (a *Archive) Size() int64 { return a.size }
 
 // Write streams the tar in constant memory. After an error, what was written lacks its end.
 func (a *Archive) Write(ctx context.Context, w io.Writer, blobs Blobs) error {
-	buffered, buffer := bufio.NewWriter(w), make([]byte, bufferSize)
+	buffered := bufio.NewWriter(w)
+	buffer := make([]byte, bufferSize)
 	out := tar.NewWriter(buffered)
 	for _, f := range a.files {
 		if err := out.WriteHeader(f.header()); err != nil {
@@ -145,7 +149,7 @@ func copyBlob(ctx context.Context, out io.Writer, blobs Blobs, blob ocispec.Desc
 	return err
 }
 
-// interruptible ends with its context, which a file would not.
+// interruptible is a reader that fails once its context ends, which a file does not do by itself.
 type interruptible struct {
 	ctx    context.Context
 	reader io.Reader

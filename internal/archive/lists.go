@@ -15,7 +15,8 @@ import (
 // containerdName is where containerd and Docker look for a name. Podman and skopeo use the standard annotation.
 const containerdName = "io.containerd.image.name"
 
-// Name is what readers call the image. A tag beside a digest is dropped, as a runtime drops it.
+// Name returns the name under which the image is loaded. The tag in TAG@DIGEST is dropped, as a container
+// runtime drops it.
 func (i Image) Name() string {
 	if i.Ref.Digest != "" {
 		return i.Ref.At(i.Ref.Digest).String()
@@ -41,9 +42,11 @@ type dockerImage struct {
 	Layers   []string
 }
 
-// dockerList leaves out what cannot run, since one such entry fails a whole load.
+// dockerList builds manifest.json. It leaves out artifacts that cannot run, since one such entry fails the
+// whole docker load.
 func dockerList(images []Image, platform string) []*dockerImage {
-	list, listed := []*dockerImage{}, map[digest.Digest]*dockerImage{}
+	list := []*dockerImage{}
+	listed := map[digest.Digest]*dockerImage{}
 	for _, image := range images {
 		m := runnable(image.Graph, platform)
 		if m == nil {
@@ -70,7 +73,8 @@ func newDockerImage(m *manifest.Manifest) *dockerImage {
 	return entry
 }
 
-// runnable is the image for the platform, or else the first. An attestation names no platform.
+// runnable returns a graph's image for the platform, or else its first image. Attestations have no
+// platform, and are skipped.
 func runnable(graph *manifest.Graph, platform string) (first *manifest.Manifest) {
 	if isImage(graph.Root) {
 		return graph.Root
@@ -92,7 +96,8 @@ func runnable(graph *manifest.Graph, platform string) (first *manifest.Manifest)
 	return first
 }
 
-// isImage looks at the layers too, because signatures and attestations carry an image's config.
+// isImage reports whether a manifest is a runnable image. It checks the layers too, because signatures and
+// attestations also have an image config.
 func isImage(m *manifest.Manifest) bool {
 	return m.Config != nil && types.MediaType(m.Config.MediaType).IsConfig() && !slices.ContainsFunc(m.Blobs, func(blob ocispec.Descriptor) bool {
 		return blob.Digest != m.Config.Digest && !strings.Contains(blob.MediaType, ".tar")

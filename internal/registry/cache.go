@@ -6,12 +6,12 @@ import (
 )
 
 const (
-	cacheLife = time.Minute
+	cacheTTL = time.Minute
 	// cacheDigests bounds a cache at some megabytes.
 	cacheDigests = 50_000
 )
 
-// cache remembers for the length of a pull. It starts afresh when it is full.
+// cache keeps values for about as long as a pull takes. When it is full, it drops everything.
 type cache[K comparable, V any] struct {
 	mutex   sync.Mutex
 	entries map[K]cached[V]
@@ -32,12 +32,13 @@ func (c *cache[K, V]) get(key K) (value V, known bool) {
 	return value, false
 }
 
-// put stores a value that holds some number of digests.
+// put adds a value. digests is the number of digests in it, which counts against the limit.
 func (c *cache[K, V]) put(key K, value V, digests int) {
 	c.mutex.Lock()
 	defer c.mutex.Unlock()
 	if c.digests += digests; c.entries == nil || c.digests > cacheDigests {
-		c.entries, c.digests = map[K]cached[V]{}, digests
+		c.entries = map[K]cached[V]{}
+		c.digests = digests
 	}
-	c.entries[key] = cached[V]{value, time.Now().Add(cacheLife)}
+	c.entries[key] = cached[V]{value, time.Now().Add(cacheTTL)}
 }

@@ -17,7 +17,8 @@ import (
 
 var canaryPlatforms = []string{"amd64", "arm64", "arm/v7", "arm/v6", "arm/v5", "386", "ppc64le", "s390x", "riscv64", "loong64", "mips64le"}
 
-// canary is an image with one empty layer and no command. A node that pulls it has proved its way here.
+// canary is a built-in image with one empty layer and no command. Pulling it proves that a node can reach
+// this registry.
 type canary struct {
 	index    digest.Digest
 	contents map[digest.Digest]ocispec.Descriptor // with their Data
@@ -62,13 +63,13 @@ func (c canary) add(mediaType string, data []byte) ocispec.Descriptor {
 	return ocispec.Descriptor{MediaType: mediaType, Digest: d, Size: int64(len(data))}
 }
 
-// serveCanary opens the store afresh, so that a pull proves the whole way to it.
-func (g *Registry) serveCanary(w http.ResponseWriter, r *http.Request, asked route) error {
+// serveCanary opens the store for each request, so that a pull also proves that the store is readable.
+func (g *Registry) serveCanary(w http.ResponseWriter, r *http.Request, req route) error {
 	if _, err := store.OpenForReading(r.Context(), g.config.Backend); err != nil {
 		return err
 	}
-	d := digest.Digest(asked.target)
-	if asked.kind == manifestRoute && validTag.MatchString(asked.target) {
+	d := digest.Digest(req.target)
+	if req.kind == manifestRoute && validTag.MatchString(req.target) {
 		d = theCanary().index
 	}
 	content, known := theCanary().contents[d]

@@ -14,7 +14,7 @@ import (
 func serveTags(w http.ResponseWriter, r *http.Request, s *store.Store, repository imageref.Ref, name string) error {
 	tags, err := s.Tags(r.Context(), repository)
 	if err != nil {
-		return missing(err, errNoRepository)
+		return notFoundAs(err, errNoRepository)
 	}
 	if tags, err = page(w, r, tags); err != nil {
 		return err

@@ -25,7 +25,7 @@ var validTag = regexp.MustCompile("^" + reference.TagRegexp.String() + "$")
 func serveManifest(w http.ResponseWriter, r *http.Request, s *store.Store, repository imageref.Ref, target string) error {
 	m, err := findManifest(r.Context(), s, repository, target)
 	if err != nil {
-		return missing(err, errNoManifest)
+		return notFoundAs(err, errNoManifest)
 	}
 	writeContent(w, m.Digest, m.MediaType, m.Body)
 	return nil
@@ -48,11 +48,11 @@ func findManifest(ctx context.Context, s *store.Store, repository imageref.Ref, 
 }
 
 func writeContent(w http.ResponseWriter, d digest.Digest, mediaType string, body []byte) {
-	identify(w, d)
+	setDigestHeaders(w, d)
 	writeBody(w, http.StatusOK, mediaType, body)
 }
 
-func identify(w http.ResponseWriter, d digest.Digest) {
+func setDigestHeaders(w http.ResponseWriter, d digest.Digest) {
 	w.Header().Set("Docker-Content-Digest", d.String())
 	w.Header().Set("ETag", `"`+d.String()+`"`)
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"path"
+	"strings"
 	"sync/atomic"
 
 	"github.com/opencontainers/go-digest"
@@ -16,7 +18,7 @@ import (
 	"github.com/imagevault/imagevault/internal/ticket"
 )
 
-// Config says what is served to whom. With no way in, every pull is refused.
+// Config says what is served to whom. If it grants no access, every pull is refused.
 type Config struct {
 	Backend backend.Backend
 	// Anonymous opens the whole store to anyone, and PasswordFile to the users in an htpasswd file.
@@ -33,14 +35,14 @@ type Registry struct {
 	passwords *watched[*passwords]
 	rescueKey *watched[ticket.Key]
 
-	opened  atomic.Pointer[store.Store]
-	named   cache[imageref.Ref, store.DigestSet]
-	damaged cache[digest.Digest, error]
+	opened      atomic.Pointer[store.Store]
+	descendants cache[imageref.Ref, store.DigestSet]
+	damaged     cache[digest.Digest, error]
 	// keysRefused fails the health check, since only a restart reads keys that were rotated.
 	keysRefused atomic.Bool
 }
 
-// New checks the files, which are read again whenever they change.
+// New returns a registry after validating its files. They are read again whenever they change.
 func New(config Config) (g *Registry, err error) {
 	g = &Registry{config: config}
 	if config.PasswordFile != "" {
@@ -60,7 +62,7 @@ func (g *Registry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Docker-Distribution-API-Version", "registry/2.0")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	if err := g.serve(w, r); err != nil {
-		g.refuse(w, r, err)
+		g.writeError(w, r, err)
 	}
 }
 
@@ -70,38 +72,39 @@ func (g *Registry) serve(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("Allow", "GET, HEAD")
 		return errReadOnly
 	case r.URL.Path == "/healthz" && g.keysRefused.Load():
-		return &refusal{http.StatusServiceUnavailable, "UNAVAILABLE", "the store refuses its keys: restart this registry with new ones"}
+		return &apiError{http.StatusServiceUnavailable, "UNAVAILABLE", "the store refuses its keys: restart this registry with new ones"}
 	case r.URL.Path == "/healthz":
 		fmt.Fprintln(w, "ok")
 		return nil
 	case r.URL.Path == "/v2/" || r.URL.Path == "/v2":
-		return g.greet(w, r)
+		return g.serveBase(w, r)
 	}
-	asked := parseRoute(r.URL.Path)
-	if _, isTicket := ticket.Read(asked.name); isTicket && g.rescueKey != nil {
-		return g.serveTicket(w, r, asked)
+	req := parseRoute(r.URL.Path)
+	if _, isTicket := ticket.Read(req.name); isTicket && g.rescueKey != nil {
+		return g.serveTicket(w, r, req)
 	}
-	if err := g.admit(r); err != nil {
+	if err := g.authorize(r); err != nil {
 		return err
 	}
-	return g.serveStore(w, r, asked)
+	return g.serveStore(w, r, req)
 }
 
-// greet answers the request from which clients learn whether to log in. One with a ticket need not.
-func (g *Registry) greet(w http.ResponseWriter, r *http.Request) error {
+// serveBase answers GET /v2/, from which clients learn whether to authenticate. It must succeed without
+// credentials if tickets are accepted.
+func (g *Registry) serveBase(w http.ResponseWriter, r *http.Request) error {
 	if g.passwords != nil {
 		w.Header().Set("WWW-Authenticate", challenge)
 	}
 	if user, _, _ := r.BasicAuth(); g.rescueKey == nil || g.passwords != nil && user != "" {
-		if err := g.admit(r); err != nil {
+		if err := g.authorize(r); err != nil {
 			return err
 		}
 	}
 	return writeJSON(w, http.StatusOK, "application/json", struct{}{})
 }
 
-// admit lets through a request that may read the whole store.
-func (g *Registry) admit(r *http.Request) error {
+// authorize returns nil if the request may read the whole store.
+func (g *Registry) authorize(r *http.Request) error {
 	switch {
 	case g.config.Anonymous:
 		return nil
@@ -110,35 +113,35 @@ func (g *Registry) admit(r *http.Request) error {
 	}
 	user, password, given := r.BasicAuth()
 	if known, valid := g.passwords.get(); !given || !valid || !known.match(r.Context(), user, password) {
-		return errLogin
+		return errUnauthorized
 	}
 	return nil
 }
 
-func (g *Registry) serveStore(w http.ResponseWriter, r *http.Request, asked route) error {
-	if asked.kind == "" {
+func (g *Registry) serveStore(w http.ResponseWriter, r *http.Request, req route) error {
+	if req.kind == "" {
 		return errNoRoute
 	}
 	s, err := g.store(r.Context())
 	if err != nil {
 		return err
 	}
-	if asked.kind == catalogRoute {
+	if req.kind == catalogRoute {
 		return serveCatalog(w, r, s)
 	}
-	repository, err := resolve(r, s, asked.name)
+	repository, err := resolve(r, s, req.name)
 	if err != nil {
-		return missing(err, errNoRepository)
+		return notFoundAs(err, errNoRepository)
 	}
-	switch asked.kind {
+	switch req.kind {
 	case manifestRoute:
-		return serveManifest(w, r, s, repository, asked.target)
+		return serveManifest(w, r, s, repository, req.target)
 	case blobRoute:
-		return g.serveBlob(w, r, s, repository, asked.target)
+		return g.serveBlob(w, r, s, repository, req.target)
 	case referrersRoute:
-		return serveReferrers(w, r, s, repository, asked.target)
+		return serveReferrers(w, r, s, repository, req.target)
 	default:
-		return serveTags(w, r, s, repository, asked.name)
+		return serveTags(w, r, s, repository, req.name)
 	}
 }
 
@@ -151,4 +154,47 @@ func (g *Registry) store(ctx context.Context) (*store.Store, error) {
 		g.opened.Store(s)
 	}
 	return s, err
+}
+
+const (
+	manifestRoute  = "manifests"
+	blobRoute      = "blobs"
+	referrersRoute = "referrers"
+	tagsRoute      = "tags"
+	catalogRoute   = "_catalog"
+)
+
+// route is a request's path, /v2/<name>/<kind>/<target>, not yet validated. It is empty for a path that is
+// not part of the API.
+type route struct{ name, kind, target string }
+
+// parseRoute parses from the end, because a repository's name may contain "blobs" or "manifests".
+func parseRoute(urlPath string) route {
+	rest, versioned := strings.CutPrefix(urlPath, "/v2/")
+	if !versioned {
+		return route{}
+	}
+	if rest == catalogRoute {
+		return route{kind: catalogRoute}
+	}
+	rest, target := path.Split(rest)
+	name, kind := path.Split(strings.TrimSuffix(rest, "/"))
+	if kind == manifestRoute || kind == blobRoute || kind == referrersRoute || kind == tagsRoute && target == "list" {
+		return route{strings.TrimSuffix(name, "/"), kind, target}
+	}
+	return route{}
+}
+
+// resolve returns the repository of a request. The name is either as stored, or as containerd sends it to
+// a mirror, with the host in the "ns" parameter.
+func resolve(r *http.Request, s *store.Store, name string) (imageref.Ref, error) {
+	host := r.URL.Query().Get("ns")
+	if host == "" {
+		return s.ResolveRepository(r.Context(), name)
+	}
+	ref, err := imageref.Parse(host + "/" + name)
+	if err != nil || ref.Repository() != host+"/"+name {
+		return imageref.Ref{}, errNoRepository
+	}
+	return ref.At(""), nil
 }

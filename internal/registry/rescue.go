@@ -20,15 +20,16 @@ func parseRescueKey(files [][]byte) (ticket.Key, error) {
 	return files[0], nil
 }
 
-// serveTicket decides from the ticket's own manifests alone, so a refusal says nothing of what else is stored.
-func (g *Registry) serveTicket(w http.ResponseWriter, r *http.Request, asked route) error {
+// serveTicket serves a request whose repository name is a signed ticket. Access depends only on the
+// manifests of the ticket's image, so a refusal reveals nothing about the rest of the store.
+func (g *Registry) serveTicket(w http.ResponseWriter, r *http.Request, req route) error {
 	key, valid := g.rescueKey.get()
-	granted, err := key.Check(asked.name, time.Now())
-	if !valid || err != nil || asked.kind != manifestRoute && asked.kind != blobRoute {
+	granted, err := key.Check(req.name, time.Now())
+	if !valid || err != nil || req.kind != manifestRoute && req.kind != blobRoute {
 		return errDenied
 	}
 	if granted.Repository == ticket.Canary {
-		return g.serveCanary(w, r, asked)
+		return g.serveCanary(w, r, req)
 	}
 	s, err := g.store(r.Context())
 	if err != nil {
@@ -36,35 +37,36 @@ func (g *Registry) serveTicket(w http.ResponseWriter, r *http.Request, asked rou
 	}
 	repository, err := s.ResolveRepository(r.Context(), granted.Repository)
 	if err != nil {
-		return missing(err, errDenied)
+		return notFoundAs(err, errDenied)
 	}
-	if err := g.checkReach(r.Context(), s, repository.At(granted.Digest), asked); err != nil {
+	if err := g.checkGranted(r.Context(), s, repository.At(granted.Digest), req); err != nil {
 		return err
 	}
-	if asked.kind == manifestRoute {
-		return serveManifest(w, r, s, repository, asked.target)
+	if req.kind == manifestRoute {
+		return serveManifest(w, r, s, repository, req.target)
 	}
-	return g.serveBlob(w, r, s, repository, asked.target)
+	return g.serveBlob(w, r, s, repository, req.target)
 }
 
-// checkReach trusts its memory only to allow: a platform that was missing may have been exported since.
-func (g *Registry) checkReach(ctx context.Context, s *store.Store, root imageref.Ref, asked route) error {
-	d, err := digest.Parse(asked.target)
+// checkGranted returns nil if the requested digest is part of the ticket's image. The cache can only allow
+// a request, never deny it, because a missing platform may have been exported since.
+func (g *Registry) checkGranted(ctx context.Context, s *store.Store, root imageref.Ref, req route) error {
+	d, err := digest.Parse(req.target)
 	if err != nil {
 		return errDenied
 	}
-	reaches := func(named store.DigestSet) bool {
-		return asked.kind == manifestRoute && named.Manifests[d] || asked.kind == blobRoute && named.Blobs[d]
+	reaches := func(set store.DigestSet) bool {
+		return req.kind == manifestRoute && set.Manifests[d] || req.kind == blobRoute && set.Blobs[d]
 	}
-	if named, _ := g.named.get(root); reaches(named) || asked.kind == manifestRoute && d == root.Digest {
+	if set, _ := g.descendants.get(root); reaches(set) || req.kind == manifestRoute && d == root.Digest {
 		return nil
 	}
-	named, err := s.Descendants(ctx, root)
+	set, err := s.Descendants(ctx, root)
 	if err != nil {
 		return err
 	}
-	g.named.put(root, named, len(named.Manifests)+len(named.Blobs))
-	if !reaches(named) {
+	g.descendants.put(root, set, len(set.Manifests)+len(set.Blobs))
+	if !reaches(set) {
 		return errDenied
 	}
 	return nil

@@ -13,8 +13,8 @@ import (
 // shutdownGrace ends before the 30 seconds that Kubernetes gives a pod.
 const shutdownGrace = 25 * time.Second
 
-// TLSConfig follows a certificate's files. While they do not match, as in the middle of a
-// renewal, the last good pair stays in use.
+// TLSConfig returns a configuration that reloads the certificate when its files change. While they do not
+// match, as in the middle of a renewal, the last valid pair stays in use.
 func TLSConfig(certFile, keyFile string, log *slog.Logger) (*tls.Config, error) {
 	pair, err := watch(log, func(files [][]byte) (tls.Certificate, error) { return tls.X509KeyPair(files[0], files[1]) }, certFile, keyFile)
 	if err != nil {
@@ -32,7 +32,7 @@ func (g *Registry) Serve(ctx context.Context, listener net.Listener) error {
 	server := &http.Server{
 		Handler:        g,
 		ReadTimeout:    10 * time.Second,
-		WriteTimeout:   clientPatience,
+		WriteTimeout:   writeTimeout,
 		IdleTimeout:    2 * time.Minute,
 		MaxHeaderBytes: 64 << 10,
 		ErrorLog:       slog.NewLogLogger(g.config.Log.Handler(), slog.LevelWarn),

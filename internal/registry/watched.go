@@ -10,8 +10,8 @@ import (
 	"sync"
 )
 
-// watched is a value made from small files. They are read at each use, which costs microseconds
-// and misses no way of replacing them, but parsed only when they have changed.
+// watched is a value that is parsed from small files. It reads them at each use, which takes microseconds
+// and notices every way of replacing a file, but parses them only if they have changed.
 type watched[T any] struct {
 	paths []string
 	parse func(files [][]byte) (T, error)
@@ -29,7 +29,7 @@ func watch[T any](log *slog.Logger, parse func([][]byte) (T, error), paths ...st
 	return w, w.err
 }
 
-// get returns the last good value, and whether the files still hold it.
+// get returns the last valid value, and whether the files are still valid.
 func (w *watched[T]) get() (value T, current bool) {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
@@ -55,6 +55,7 @@ func (w *watched[T]) refresh() (err error) {
 	if err != nil {
 		return fmt.Errorf("%s: %w", strings.Join(w.paths, " and "), err)
 	}
-	w.files, w.value = files, value
+	w.files = files
+	w.value = value
 	return nil
 }

@@ -14,8 +14,7 @@ import (
 	"github.com/imagevault/imagevault/internal/store/internal/objects"
 )
 
-// Incoming is a hold that is being copied from another store. Its blobs have arrived, and Commit finishes
-// it.
+// Incoming is a hold from another store whose blobs have been copied. Commit finishes the copy.
 type Incoming struct {
 	// Image is the union of what the hold keeps and what the same holder already keeps in the target.
 	Image

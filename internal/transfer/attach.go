@@ -20,29 +20,32 @@ const AttachmentFailed fault.Reason = "AttachmentFailed"
 
 const parallelAttachments = 4 // of one image; a look-up is five requests
 
-// attacher copies the attachments of one image. One that fails costs neither the others nor the image.
+// attacher copies the signatures and other attachments of one image. If one fails, the others and the
+// image are still exported.
 type attacher struct {
 	*imageExport
-	// held is what the hold has already. It stays, whatever the source has dropped since.
+	// held are the attachments of the existing hold. They are kept even if the registry has dropped them.
 	held []manifest.Attachment
 
-	asked         map[digest.Digest]bool
+	lookedUp      map[digest.Digest]bool
 	tried         map[manifest.Attachment]bool
 	manifestBytes atomic.Int64
 	attached      []store.Attached
 	failures      []error
 }
 
-// run copies what is about the graph's manifests, then what is about those attachments, and so on.
+// run copies the attachments of the graph's manifests, then the attachments of those, and so on.
 func (a *attacher) run(ctx context.Context, graph *manifest.Graph, held []manifest.Attachment) error {
-	a.held, a.asked, a.tried = held, map[digest.Digest]bool{}, map[manifest.Attachment]bool{}
+	a.held = held
+	a.lookedUp = map[digest.Digest]bool{}
+	a.tried = map[manifest.Attachment]bool{}
 	for subjects := graph.Manifests(); len(subjects) > 0; {
-		subjects = a.copyAll(ctx, a.admit(a.lookUp(ctx, subjects)))
+		subjects = a.copyAll(ctx, a.selectNew(a.lookUp(ctx, subjects)))
 	}
-	// The subject of one that is held may have been lost.
-	a.copyAll(ctx, a.admit(a.held))
+	// Keep the held attachments that the loop did not reach, because their subject is lost.
+	a.copyAll(ctx, a.selectNew(a.held))
 	for _, err := range a.failures {
-		// Going on after a hiccup of the store would drop a sound attachment from the hold.
+		// Committing after a transient failure of the store would drop an intact attachment from the hold.
 		if store.Cause(err) != nil {
 			return err
 		}
@@ -50,12 +53,14 @@ func (a *attacher) run(ctx context.Context, graph *manifest.Graph, held []manife
 	return ctx.Err()
 }
 
-// lookUp puts what the source has now before what is held, so that a tag means the former.
+// lookUp returns the attachments of manifests. The registry's come before the held ones, so that a tag
+// points to what the registry has now.
 func (a *attacher) lookUp(ctx context.Context, manifests []*manifest.Manifest) []manifest.Attachment {
 	var subjects []digest.Digest
 	for _, m := range manifests {
-		if !a.asked[m.Digest] {
-			a.asked[m.Digest], subjects = true, append(subjects, m.Digest)
+		if !a.lookedUp[m.Digest] {
+			a.lookedUp[m.Digest] = true
+			subjects = append(subjects, m.Digest)
 		}
 	}
 	found := make([][]manifest.Attachment, len(subjects))
@@ -63,27 +68,29 @@ func (a *attacher) lookUp(ctx context.Context, manifests []*manifest.Manifest) [
 		found[i], err = a.from.Attachments(ctx, subjects[i])
 		return err
 	})
-	held := slices.DeleteFunc(slices.Clone(a.held), func(h manifest.Attachment) bool { return !a.asked[h.Subject] })
+	held := slices.DeleteFunc(slices.Clone(a.held), func(h manifest.Attachment) bool { return !a.lookedUp[h.Subject] })
 	return append(slices.Concat(found...), held...)
 }
 
-// admit returns those that are still to be tried. The limit never turns away one that is held.
-func (a *attacher) admit(found []manifest.Attachment) (admitted []manifest.Attachment) {
-	var refusal error
+// selectNew returns the attachments that have not been tried yet, up to the limit. Held ones are exempt
+// from the limit.
+func (a *attacher) selectNew(found []manifest.Attachment) (selected []manifest.Attachment) {
+	var overLimit error
 	for _, attachment := range found {
 		switch {
 		case a.tried[attachment], attachment.IsList():
 		case len(a.tried) >= manifest.MaxAttachments && !slices.Contains(a.held, attachment):
-			refusal = manifest.TooLarge.Errorf("the image is over the limit of %d attachments", manifest.MaxAttachments)
+			overLimit = manifest.TooLarge.Errorf("the image is over the limit of %d attachments", manifest.MaxAttachments)
 		default:
-			a.tried[attachment], admitted = true, append(admitted, attachment)
+			a.tried[attachment] = true
+			selected = append(selected, attachment)
 		}
 	}
-	a.note(refusal)
-	return admitted
+	a.addFailure(overLimit)
+	return selected
 }
 
-// copyAll returns the manifests that it copied.
+// copyAll copies attachments, and returns the manifests of those that succeeded.
 func (a *attacher) copyAll(ctx context.Context, attachments []manifest.Attachment) (copied []*manifest.Manifest) {
 	graphs := make([]*manifest.Graph, len(attachments))
 	a.each(len(attachments), func(i int) (err error) {
@@ -124,6 +131,7 @@ func (a *attacher) copy(ctx context.Context, attachment manifest.Attachment) (*m
 	return graph, nil
 }
 
+// each calls work n times in parallel, and records the failures in order.
 func (a *attacher) each(n int, work func(int) error) {
 	errs := make([]error, n)
 	var group errgroup.Group
@@ -133,18 +141,19 @@ func (a *attacher) each(n int, work func(int) error) {
 	}
 	_ = group.Wait()
 	for _, err := range errs {
-		a.note(err)
+		a.addFailure(err)
 	}
 }
 
-func (a *attacher) note(err error) {
+func (a *attacher) addFailure(err error) {
 	if err != nil {
 		a.failures = append(a.failures, err)
 	}
 }
 
-// incomplete gives only the first failure, for the others mostly repeat it.
-func incomplete(failures ...error) error {
+// attachmentError summarises the failures of attachments. It quotes only the first, since the others
+// mostly repeat it.
+func attachmentError(failures ...error) error {
 	if cmp.Or(failures...) == nil {
 		return nil
 	}

@@ -1,8 +1,10 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -11,6 +13,7 @@ import (
 
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/snapshots"
 )
 
 // Copier brings one store up to date with another during one run. It is safe for concurrent use.
@@ -19,20 +22,20 @@ type Copier struct {
 	// Traffic counts the run's bytes.
 	Traffic Traffic
 
-	blobs, repositories turns
-	// found has a func() error for each image of a snapshot, which looks for it in the target once.
+	blobLocks, repositoryLocks keyedMutex
+	// found maps each image of a snapshot to a func() error that looks for it in the target, only once.
 	found sync.Map
 }
 
-// Copied is a reference in the target.
+// Copied is the result of copying a reference.
 type Copied struct {
-	// Digest is what the reference means there.
+	// Digest is what the reference resolves to in the target.
 	Digest digest.Digest
-	// Overtaken says that the target keeps another digest for the tag, because it has a newer hold.
+	// Overtaken is true if the target keeps another digest for the tag, because it has a newer hold.
 	Overtaken bool
 }
 
-// Copy brings over every hold on a reference, with all that it keeps.
+// Copy copies every hold on a reference, with everything that it keeps.
 func (c *Copier) Copy(ctx context.Context, ref imageref.Ref) (Copied, error) {
 	holds, err := c.From.HoldsOn(ctx, ref)
 	if err != nil {
@@ -51,7 +54,7 @@ func (c *Copier) Copy(ctx context.Context, ref imageref.Ref) (Copied, error) {
 	var failures error
 	for i, hold := range holds {
 		err := c.To.Write(ctx, func(w *store.Writer) error { return c.copyHold(ctx, w, hold, hold.Digest == copied.Digest) })
-		// With only its earlier digests in the target, a tag would silently mean one of them.
+		// Stop if the current digest failed. With only earlier ones, the tag would silently resolve to one of them.
 		if i == 0 && err != nil && !errors.As(err, new(lostAttachments)) {
 			return Copied{}, err
 		}
@@ -64,7 +67,7 @@ func newest(holds []store.Hold) store.Hold {
 	return slices.MaxFunc(holds, func(a, b store.Hold) int { return a.Time.Compare(b.Time) })
 }
 
-// lostAttachments is the error of a hold that arrived nevertheless.
+// lostAttachments is the error for a hold that was copied without some of its attachments.
 type lostAttachments struct{ error }
 
 func (l lostAttachments) Unwrap() error { return l.error }
@@ -78,20 +81,20 @@ func (c *Copier) copyHold(ctx context.Context, w *store.Writer, hold store.Hold,
 	if err != nil {
 		return err
 	}
-	// References of one repository share the tags of their signatures.
-	done, err := c.repositories.take(ctx, hold.Reference.Repository())
+	// Commit one reference of a repository at a time, because they share the tags of their signatures.
+	unlock, err := c.repositoryLocks.lock(ctx, hold.Reference.Repository())
 	if err != nil {
 		return err
 	}
-	defer done()
+	defer unlock()
 	if len(incoming.Attached) == 0 {
-		done() // it writes none of those
+		unlock() // this commit writes no such tag
 	}
 	if err := incoming.Commit(ctx, setTag); err != nil {
 		return err
 	}
 	if incoming.Damage != nil {
-		return lostAttachments{incomplete(incoming.Damage)}
+		return lostAttachments{attachmentError(incoming.Damage)}
 	}
 	return nil
 }
@@ -106,17 +109,18 @@ func (c *Copier) copyBlob(ctx context.Context, w *store.Writer, ref imageref.Ref
 	return w.Link(ctx, ref, blob.Digest)
 }
 
-// storeBlob has images that share a blob wait for the first, and then look for themselves.
+// storeBlob copies a blob unless the target has it. Images that share the blob wait for the first, and
+// then check for themselves.
 func (c *Copier) storeBlob(ctx context.Context, w *store.Writer, blob ocispec.Descriptor) error {
-	done, err := c.blobs.take(ctx, blob.Digest.String())
+	unlock, err := c.blobLocks.lock(ctx, blob.Digest.String())
 	if err != nil {
 		return err
 	}
-	defer done()
+	defer unlock()
 	if stored, err := c.To.HasBlob(ctx, blob); err != nil {
 		return err
 	} else if stored {
-		c.Traffic.saved.Add(blob.Size)
+		c.Traffic.skipped.Add(blob.Size)
 		return nil
 	}
 	body, err := c.Traffic.open(ctx, c.From, blob)
@@ -125,4 +129,52 @@ func (c *Copier) storeBlob(ctx context.Context, w *store.Writer, blob ocispec.De
 	}
 	defer body.Close()
 	return w.PutBlob(ctx, blob, body)
+}
+
+// ErrImagesNotCopied means that a snapshot was skipped because it could not be restored from the target.
+var ErrImagesNotCopied = errors.New("the target lacks images of it, or its holds on them")
+
+// CopySnapshot copies a snapshot whose holds have already been copied. It returns how many of its archives
+// neither store has.
+func (c *Copier) CopySnapshot(ctx context.Context, snapshot snapshots.Snapshot) (missingArchives int, _ error) {
+	stored, err := snapshots.Load(ctx, c.From, snapshot)
+	if err != nil {
+		return 0, err
+	}
+	failures := make([]error, len(stored.Images))
+	Each(ctx, stored.Images, func(i int, image snapshots.Image) {
+		for _, ref := range image.Held() {
+			failures[i] = cmp.Or(failures[i], c.checkHeld(ctx, ref, snapshot.Holder))
+		}
+	})
+	var lacking []imageref.Ref
+	for i, err := range failures {
+		if store.Lacks(err) {
+			lacking = append(lacking, stored.Images[i].Reference)
+		} else if err != nil {
+			return 0, err
+		}
+	}
+	if err := ctx.Err(); err != nil { // not every image was checked
+		return 0, err
+	}
+	if len(lacking) > 0 {
+		return 0, fmt.Errorf("%w (%d of %d, such as %s)", ErrImagesNotCopied, len(lacking), len(stored.Images), lacking[0])
+	}
+	return stored.CopyTo(ctx, c.To)
+}
+
+// checkHeld checks that the target has the image under the snapshot's own hold. Another holder's would not
+// do, since it can be released while the snapshot exists.
+func (c *Copier) checkHeld(ctx context.Context, ref imageref.Ref, holder string) error {
+	if hold, err := c.To.Held(ctx, ref, ref.Digest, holder); err != nil {
+		return err
+	} else if hold.Digest == "" {
+		return store.ErrNotFound
+	}
+	find, _ := c.found.LoadOrStore(ref, sync.OnceValue(func() error {
+		_, err := c.To.Find(ctx, ref)
+		return err
+	}))
+	return find.(func() error)()
 }

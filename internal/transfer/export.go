@@ -2,6 +2,8 @@ package transfer
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -13,6 +15,7 @@ import (
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/verify"
 )
 
 // Exporter copies images into a store during one run. It is safe for concurrent use.
@@ -20,48 +23,51 @@ type Exporter struct {
 	Source *source.Client
 	Store  *store.Store
 	Holder string
-	// Platforms, such as "linux/arm64", choose among an index's children. Empty means all.
+	// Platforms, such as "linux/arm64", select the children of an index. Empty means all.
 	Platforms []string
 	// Traffic counts the run's bytes.
 	Traffic Traffic
 
-	blobTurns turns
+	blobLocks keyedMutex
 }
 
-// Exported is a successful export.
+// Exported is the result of a successful export.
 type Exported struct {
 	store.Hold
-	// SourceError is set when the registry failed but the store already had the image whole.
+	// SourceError is set when the registry failed but the store already had the complete image.
 	SourceError error
 	// AttachmentError is set when the image is held, but maybe not with all of its attachments.
 	AttachmentError error
 }
 
-// Export copies an image and its attachments. Repeating it moves only what is missing, and never
-// narrows what this holder keeps of the image.
-func (e *Exporter) Export(ctx context.Context, ref imageref.Ref, logins []source.Login) (Exported, error) {
-	return e.ExportAs(ctx, ref, "", logins)
+// Export copies an image and its attachments. Repeating it moves only what is missing, and never drops a
+// platform or attachment that this holder already keeps.
+func (e *Exporter) Export(ctx context.Context, ref imageref.Ref, credentials []source.Login) (Exported, error) {
+	return e.ExportAs(ctx, ref, "", credentials)
 }
 
-// ExportAs is Export for a tag that is to mean the given digest, wherever it points by now.
-func (e *Exporter) ExportAs(ctx context.Context, ref imageref.Ref, d digest.Digest, logins []source.Login) (Exported, error) {
+// ExportAs is like Export, but stores digest d under the tag, wherever the tag points in the registry by
+// now. An empty d means the registry's current digest.
+func (e *Exporter) ExportAs(ctx context.Context, ref imageref.Ref, d digest.Digest, credentials []source.Login) (Exported, error) {
 	wanted := ref
 	if d != "" && ref.Digest == "" {
 		wanted = ref.At(d)
 	}
-	image, err := e.Source.Resolve(ctx, wanted, logins)
+	image, err := e.Source.Resolve(ctx, wanted, credentials)
 	if source.Gone(err) {
 		return e.adopt(ctx, ref, wanted, err)
 	} else if err != nil {
 		return Exported{}, err
 	}
-	return e.copyOrFallBack(ctx, ref, image, logins)
+	return e.copyOrFallBack(ctx, ref, image, credentials)
 }
 
-func (e *Exporter) copyOrFallBack(ctx context.Context, ref imageref.Ref, image *source.Image, logins []source.Login) (Exported, error) {
+// copyOrFallBack copies a resolved image. If it was resolved at a mirror that turns out to have only part
+// of it, it tries again at the original registry.
+func (e *Exporter) copyOrFallBack(ctx context.Context, ref imageref.Ref, image *source.Image, credentials []source.Login) (Exported, error) {
 	exported, err := e.copy(ctx, ref, image)
-	if source.Gone(err) && image.Mirrored { // a mirror may have only some of an image
-		if whole, originErr := e.Source.ResolveAtOrigin(ctx, ref.At(image.Root.Digest), logins); originErr == nil {
+	if source.Gone(err) && image.Mirrored {
+		if whole, originErr := e.Source.ResolveAtOrigin(ctx, ref.At(image.Root.Digest), credentials); originErr == nil {
 			return e.copy(ctx, ref, whole)
 		}
 	}
@@ -82,13 +88,14 @@ func (e *Exporter) copyWith(ctx context.Context, w *store.Writer, ref imageref.R
 		return Exported{}, err
 	}
 	export := &imageExport{Exporter: e, writer: w, ref: ref, from: image.Repository}
-	// Unless it decides which children to load, the earlier hold is read beside the blobs.
+	// Read the earlier hold lazily: unless it decides which children to load, that overlaps with the blobs.
 	earlier := sync.OnceValues(func() (store.Hold, error) { return e.Store.Held(ctx, ref, image.Root.Digest, e.Holder) })
 	graph, err := manifest.LoadPlatforms(ctx, image.Root, e.manifests(ref, image.Repository), e.Platforms, func(child digest.Digest) bool {
 		held, _ := earlier() // an error ends the export below
 		return held.Digest != "" && !slices.Contains(held.Omitted, child)
 	})
-	if done(); err != nil {
+	done()
+	if err != nil {
 		return Exported{}, err
 	}
 	attachments := &attacher{imageExport: export}
@@ -105,7 +112,7 @@ func (e *Exporter) copyWith(ctx context.Context, w *store.Writer, ref imageref.R
 		return Exported{}, err
 	}
 	hold, err := w.Commit(ctx, ref, store.Image{Graph: graph, Attached: attachments.attached, Public: image.Public}, e.Holder)
-	return Exported{Hold: hold, AttachmentError: incomplete(attachments.failures...)}, err
+	return Exported{Hold: hold, AttachmentError: attachmentError(attachments.failures...)}, err
 }
 
 // manifests returns a Fetch for ref's repository. It prefers stored copies, because registries count
@@ -119,7 +126,7 @@ func (e *Exporter) manifests(ref imageref.Ref, from *source.Repository) manifest
 	}
 }
 
-// imageExport copies from one repository.
+// imageExport is the export of one image from one repository, under one lease.
 type imageExport struct {
 	*Exporter
 	writer *store.Writer
@@ -129,6 +136,61 @@ type imageExport struct {
 
 func (e *imageExport) blobs(ctx context.Context, graph *manifest.Graph) error {
 	return eachBlob(ctx, graph.Blobs, func(ctx context.Context, blob ocispec.Descriptor) error {
-		return e.orElsewhere(ctx, blob, e.exportBlob(ctx, blob))
+		return e.fallBackToDescriptor(ctx, blob, e.exportBlob(ctx, blob))
 	})
+}
+
+// adopt is the fallback for an image that its registry no longer serves. If the store already has all of
+// it, it adds a hold for this holder. Otherwise it returns sourceError.
+func (e *Exporter) adopt(ctx context.Context, ref, wanted imageref.Ref, sourceError error) (exported Exported, err error) {
+	err = e.Store.Write(ctx, func(w *store.Writer) error {
+		exported, err = e.adoptWith(ctx, w, ref, wanted, sourceError)
+		return err
+	})
+	return exported, err
+}
+
+func (e *Exporter) adoptWith(ctx context.Context, w *store.Writer, ref, wanted imageref.Ref, sourceError error) (Exported, error) {
+	image, err := e.findRelinked(ctx, w, wanted)
+	if errors.Is(err, store.ErrNotFound) && wanted.Digest != "" {
+		image, err = e.salvage(ctx, ref, wanted)
+	}
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return Exported{}, sourceError
+	case store.Lacks(err):
+		return Exported{}, fmt.Errorf("%w; the stored copy is damaged too", sourceError)
+	case err != nil:
+		return Exported{}, err
+	case len(e.Platforms) > 0 && !image.Covers(ctx, e.Platforms): // if all platforms are wanted, some are better than none
+		return Exported{}, fmt.Errorf("%w; the stored copy lacks platforms that are wanted", sourceError)
+	}
+	hold, err := w.Commit(ctx, ref, image, e.Holder)
+	return Exported{Hold: hold, SourceError: sourceError, AttachmentError: attachmentError(image.Damage)}, err
+}
+
+// salvage finds an image that is still stored but has no hold. It fails if this holder does have a hold,
+// because that may keep more than can be salvaged and must not be replaced.
+func (e *Exporter) salvage(ctx context.Context, ref, wanted imageref.Ref) (store.Image, error) {
+	if held, err := e.Store.Held(ctx, ref, wanted.Digest, e.Holder); err != nil {
+		return store.Image{}, err
+	} else if held.Digest != "" {
+		return store.Image{}, store.Damaged.Errorf("a manifest of %s is missing", wanted)
+	}
+	return e.Store.Salvage(ctx, wanted, e.Platforms)
+}
+
+// findRelinked is Store.Find, but first repairs broken links if that helps. It is the only repair that
+// needs no registry.
+func (e *Exporter) findRelinked(ctx context.Context, w *store.Writer, ref imageref.Ref) (store.Image, error) {
+	image, err := e.Store.Find(ctx, ref)
+	if !store.Lacks(err) && image.Damage == nil {
+		return image, err
+	}
+	if relinked, relinkErr := verify.Relink(ctx, w, ref); relinkErr != nil {
+		return store.Image{}, relinkErr
+	} else if relinked {
+		return e.Store.Find(ctx, ref)
+	}
+	return image, err
 }

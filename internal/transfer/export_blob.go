@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,17 +12,19 @@ import (
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
+	"github.com/imagevault/imagevault/internal/store"
 )
 
-// ForeignLayer is the reason for a layer that its registry leaves to some other server.
+// ForeignLayer is the reason for a non-distributable layer, which is hosted outside its registry.
 const ForeignLayer fault.Reason = "ForeignLayer"
 
 // exportBlob stores a blob and links it into the reference's repository.
 //
 // Anyone can write a manifest that names another image's private layer, so a stored blob is linked
-// only on proof that this source has it: its bytes, or the word of a host that delivered them before.
+// only on proof that this repository has it: either the registry delivers the bytes, or it has delivered
+// them before and now offers the blob to these credentials.
 func (e *imageExport) exportBlob(ctx context.Context, blob ocispec.Descriptor) error {
-	stored, done, err := e.claim(ctx, blob)
+	stored, done, err := e.lockBlob(ctx, blob)
 	if err != nil {
 		return err
 	}
@@ -30,13 +33,13 @@ func (e *imageExport) exportBlob(ctx context.Context, blob ocispec.Descriptor) e
 		if linked, err := e.Store.Linked(ctx, e.ref, blob.Digest); err != nil {
 			return err
 		} else if linked {
-			e.Traffic.saved.Add(blob.Size)
+			e.Traffic.skipped.Add(blob.Size)
 			return nil
 		}
 		if known, err := e.writer.HasOrigin(ctx, e.ref, blob.Digest); err != nil {
 			return err
 		} else if known && e.from.Offers(ctx, blob) {
-			e.Traffic.saved.Add(blob.Size)
+			e.Traffic.skipped.Add(blob.Size)
 			return e.writer.Link(ctx, e.ref, blob.Digest)
 		}
 	}
@@ -49,10 +52,11 @@ func (e *imageExport) exportBlob(ctx context.Context, blob ocispec.Descriptor) e
 	return e.writer.Link(ctx, e.ref, blob.Digest)
 }
 
-// claim reports whether a blob is stored. If not, other images that need it wait until done is
-// called, and then look for themselves: they share the bytes, but never a failure.
-func (e *imageExport) claim(ctx context.Context, blob ocispec.Descriptor) (stored bool, done func(), err error) {
-	if done, err = e.blobTurns.take(ctx, blob.Digest.String()); err != nil {
+// lockBlob reports whether a blob is stored. If it is not, the caller holds the blob's lock until it calls
+// done. Other images that need the blob wait and then check for themselves, so they share the download but
+// never its failure.
+func (e *imageExport) lockBlob(ctx context.Context, blob ocispec.Descriptor) (stored bool, done func(), err error) {
+	if done, err = e.blobLocks.lock(ctx, blob.Digest.String()); err != nil {
 		return false, nil, err
 	}
 	if stored, err = e.Store.HasBlob(ctx, blob); stored || err != nil {
@@ -61,7 +65,8 @@ func (e *imageExport) claim(ctx context.Context, blob ocispec.Descriptor) (store
 	return stored, done, err
 }
 
-// download checks a blob's bytes, and keeps them unless they are stored already.
+// download reads a blob from the registry and checks its digest. It writes the blob unless it is already
+// stored.
 func (e *imageExport) download(ctx context.Context, blob ocispec.Descriptor, stored bool) error {
 	body, err := e.from.Blob(ctx, blob)
 	if len(blob.URLs) > 0 && fault.ReasonOf(err) == source.NotFound {
@@ -70,12 +75,12 @@ func (e *imageExport) download(ctx context.Context, blob ocispec.Descriptor, sto
 		return err
 	}
 	defer body.Close()
-	arrived, done := e.Traffic.begin(blob)
+	progress, done := e.Traffic.begin(blob)
 	defer done()
 	if stored || !body.Ranged() {
-		err = e.keepStream(ctx, blob, counted{body, arrived}, stored)
+		err = e.storeStream(ctx, blob, countingReader{body, progress}, stored)
 	} else {
-		err = e.keepRanges(ctx, blob, body, arrived)
+		err = e.storeRanges(ctx, blob, body, progress)
 	}
 	if fault.ReasonOf(err) == manifest.DigestMismatch {
 		return fmt.Errorf("%w: the registry or a proxy is corrupting it; push the image again", err)
@@ -83,17 +88,18 @@ func (e *imageExport) download(ctx context.Context, blob ocispec.Descriptor, sto
 	return err
 }
 
-func (e *imageExport) keepStream(ctx context.Context, blob ocispec.Descriptor, stream io.Reader, stored bool) error {
+func (e *imageExport) storeStream(ctx context.Context, blob ocispec.Descriptor, stream io.Reader, stored bool) error {
 	if stored {
 		return manifest.NewChecker(blob, stream).Finish()
 	}
 	return e.writer.PutBlob(ctx, blob, stream)
 }
 
-// keepRanges starts again with a stream if the registry stops honouring ranges.
-func (e *imageExport) keepRanges(ctx context.Context, blob ocispec.Descriptor, download *source.Blob, arrived func(int)) error {
+// storeRanges downloads a blob in parallel ranges. If the registry stops honouring ranges, it starts again
+// with a single stream.
+func (e *imageExport) storeRanges(ctx context.Context, blob ocispec.Descriptor, download *source.Blob, progress func(int)) error {
 	err := e.writer.PutRanges(ctx, blob, func(ctx context.Context, p []byte, offset int64) error {
-		return download.ReadRange(ctx, p, offset, arrived)
+		return download.ReadRange(ctx, p, offset, progress)
 	})
 	if !errors.Is(err, source.ErrNoRanges) {
 		return err
@@ -103,5 +109,53 @@ func (e *imageExport) keepRanges(ctx context.Context, blob ocispec.Descriptor, d
 		return err
 	}
 	defer stream.Close()
-	return e.writer.PutBlob(ctx, blob, counted{stream, arrived})
+	return e.writer.PutBlob(ctx, blob, countingReader{stream, progress})
+}
+
+const maxForeignURLs = 4
+
+// fallBackToDescriptor handles err, the outcome of exportBlob. If the registry does not serve the blob, it
+// takes it from the descriptor's embedded data or URLs.
+func (e *imageExport) fallBackToDescriptor(ctx context.Context, blob ocispec.Descriptor, err error) error {
+	switch reason := fault.ReasonOf(err); {
+	case err == nil, reason != ForeignLayer && reason != source.NotFound && reason != source.Unauthorized:
+		return err
+	case len(blob.Data) > 0:
+		return e.storeForeign(ctx, blob, func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(blob.Data)), nil })
+	case len(blob.URLs) == 0:
+		return err
+	}
+	for _, location := range blob.URLs[:min(len(blob.URLs), maxForeignURLs)] {
+		err = e.storeForeign(ctx, blob, func() (io.ReadCloser, error) { return e.Source.Foreign(ctx, location) })
+		if err == nil || store.Cause(err) != nil || ctx.Err() != nil {
+			return err
+		}
+	}
+	if fault.ReasonOf(err) == manifest.DigestMismatch {
+		// Hide the size and hash, which would tell the manifest's author about a server that only we can reach.
+		err = errors.New("its URL gives other bytes")
+	}
+	return ForeignLayer.Errorf("layer %s is kept outside the registry, and %w: make its URL reachable, "+
+		"or push the image with its non-distributable layers", blob.Digest, err)
+}
+
+// storeForeign stores and links a blob from outside the registry. It records no origin, since the registry
+// delivered nothing, so every export has to prove its access with the bytes.
+func (e *imageExport) storeForeign(ctx context.Context, blob ocispec.Descriptor, open func() (io.ReadCloser, error)) error {
+	stored, done, err := e.lockBlob(ctx, blob)
+	if err != nil {
+		return err
+	}
+	defer done()
+	body, err := open()
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	progress, finished := e.Traffic.begin(blob)
+	defer finished()
+	if err := e.storeStream(ctx, blob, countingReader{body, progress}, stored); err != nil {
+		return err
+	}
+	return e.writer.Link(ctx, e.ref, blob.Digest)
 }

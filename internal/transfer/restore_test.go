@@ -32,7 +32,7 @@ func (v *vault) restorer(t *testing.T, host string) restorer {
 	t.Helper()
 	registry, err := newClient().Registry(t.Context(), host)
 	require.NoError(t, err)
-	return restorer{&transfer.Restorer{Store: v.store, Registry: registry, Prefix: "back", Logins: authn.NewMultiKeychain()}}
+	return restorer{&transfer.Restorer{Store: v.store, Registry: registry, Prefix: "back", Keychain: authn.NewMultiKeychain()}}
 }
 
 func TestRestoreBringsBackEveryDigestOfAMovedTag(t *testing.T) {

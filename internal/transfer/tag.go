@@ -15,16 +15,16 @@ import (
 	"github.com/imagevault/imagevault/internal/store"
 )
 
-// Running is what a node reported for a tag. It identifies content on that node, and need not be a
-// digest that the tag ever had: it may be one platform of the tag's index, or a twin, which is another
-// image that shares a config with it.
+// Running is the digest that a node reported for a tag. The tag need never have pointed to it: it may be
+// one platform of the tag's index, or a twin. A twin is another image with the same config, which a
+// container runtime treats as the same image.
 type Running struct {
 	Digest digest.Digest
 	// OtherName, if set, is another reference that the digest may belong to. It names the digest's repository.
 	OtherName imageref.Ref
 }
 
-// at is where the digest is to be found.
+// at returns the reference under which the digest can be found.
 func (r Running) at(tag imageref.Ref) imageref.Ref {
 	if r.OtherName.Path != "" {
 		return r.OtherName.At(r.Digest)
@@ -32,44 +32,45 @@ func (r Running) at(tag imageref.Ref) imageref.Ref {
 	return tag.At(r.Digest)
 }
 
-// ExportRunning makes a tag mean the image that a node runs, as the store or the registry has it under
-// that tag. The node's own digest is taken only if the tag has moved on and no other name may explain it.
-// Otherwise the tag stays as this holder has it.
-func (e *Exporter) ExportRunning(ctx context.Context, tag imageref.Ref, running Running, logins []source.Login) (Exported, error) {
+// ExportRunning exports a tag as the image that a node runs. It prefers the tag's digest in the store or
+// in the registry, if that is the running image, contains it or is its twin. It takes the node's own
+// digest only if the tag has moved and the digest belongs to no other name. Otherwise the tag stays as
+// this holder has it.
+func (e *Exporter) ExportRunning(ctx context.Context, tag imageref.Ref, running Running, credentials []source.Login) (Exported, error) {
 	stored, err := readTag(ctx, e.Store, tag, e.Holder)
 	if err != nil {
 		return Exported{}, err
 	}
 	if stored.graph != nil && stored.graph.Has(running.Digest) {
-		return e.ExportAs(ctx, tag, stored.graph.Root.Digest, logins)
+		return e.ExportAs(ctx, tag, stored.graph.Root.Digest, credentials)
 	}
 	isRunning := func(child ocispec.Descriptor) bool { return child.Digest == running.Digest }
-	current, tagErr := e.Source.Resolve(ctx, tag, logins)
+	current, tagErr := e.Source.Resolve(ctx, tag, credentials)
 	switch {
 	case tagErr == nil && (current.Root.Digest == running.Digest || slices.ContainsFunc(current.Root.Children, isRunning)):
-		return e.copyOrFallBack(ctx, tag, current, logins)
+		return e.copyOrFallBack(ctx, tag, current, credentials)
 	case tagErr != nil && !source.Gone(tagErr):
 		return Exported{}, tagErr
-	case tagErr != nil && fault.ReasonOf(tagErr) != source.NotFound: // with no answer, a twin cannot be ruled out
+	case tagErr != nil && fault.ReasonOf(tagErr) != source.NotFound: // without the registry, a twin cannot be ruled out
 		return e.adopt(ctx, tag, tag, tagErr)
 	}
-	chosen, err := e.chooseDigest(ctx, stored, current, running, logins)
+	chosen, err := e.chooseDigest(ctx, stored, current, running, credentials)
 	if err != nil {
 		return Exported{}, err
 	}
 	if current != nil && (chosen == "" || chosen == current.Root.Digest) {
-		return e.copyOrFallBack(ctx, tag, current, logins)
+		return e.copyOrFallBack(ctx, tag, current, credentials)
 	}
-	return e.ExportAs(ctx, tag, chosen, logins)
+	return e.ExportAs(ctx, tag, chosen, credentials)
 }
 
-// chooseDigest is for a running digest that is neither the stored tag's nor the registry's. Current is
-// nil if the registry has no such tag. An empty result leaves the choice to the registry.
-func (e *Exporter) chooseDigest(ctx context.Context, stored storedTag, current *source.Image, running Running, logins []source.Login) (digest.Digest, error) {
+// chooseDigest picks the tag's digest when the running one matches neither the store's nor the registry's.
+// current is nil if the registry has no such tag. An empty result leaves the choice to the registry.
+func (e *Exporter) chooseDigest(ctx context.Context, stored storedTag, current *source.Image, running Running, credentials []source.Login) (digest.Digest, error) {
 	ran, err := storedGraph(ctx, e.Store, running.at(stored.ref))
 	if ran == nil && err == nil {
-		// The logins are for the tag's repository, so an image of another is looked for there, as a copy.
-		ran, err = e.loadUpstream(ctx, stored.ref.At(running.Digest), logins)
+		// The credentials are for the tag's repository, so look there even for an image of another one.
+		ran, err = e.loadUpstream(ctx, stored.ref.At(running.Digest), credentials)
 	}
 	if err != nil || ran == nil {
 		return stored.own(), err
@@ -88,12 +89,12 @@ func (e *Exporter) chooseDigest(ctx context.Context, stored storedTag, current *
 			return stored.own(), nil // it may be one platform of an index that the tag has left
 		}
 	}
-	return stored.takeOrStay(ctx, running)
+	return stored.runningOrOwn(ctx, running)
 }
 
 // loadUpstream returns nil if the registry does not have the image.
-func (e *Exporter) loadUpstream(ctx context.Context, ref imageref.Ref, logins []source.Login) (*manifest.Graph, error) {
-	image, err := e.Source.Resolve(ctx, ref, logins)
+func (e *Exporter) loadUpstream(ctx context.Context, ref imageref.Ref, credentials []source.Login) (*manifest.Graph, error) {
+	image, err := e.Source.Resolve(ctx, ref, credentials)
 	if fault.ReasonOf(err) == source.NotFound {
 		return nil, nil
 	} else if err != nil {
@@ -111,8 +112,9 @@ func (e *Exporter) loadPresent(ctx context.Context, ref imageref.Ref, image *sou
 	return graph, err
 }
 
-// MeaningOf is the choice of ExportRunning for a digest that is stored already, made from the store
-// alone. It is empty if the store has nothing under the tag, and the node's digest cannot be taken.
+// MeaningOf returns the digest that ExportRunning would choose, using only the store, for a running digest
+// that is already stored. It is empty if the holder has nothing under the tag and the running digest
+// cannot be used.
 func MeaningOf(ctx context.Context, s *store.Store, tag imageref.Ref, running Running, holder string) (digest.Digest, error) {
 	stored, err := readTag(ctx, s, tag, holder)
 	if err != nil || stored.had(running.Digest) {
@@ -127,7 +129,7 @@ func MeaningOf(ctx context.Context, s *store.Store, tag imageref.Ref, running Ru
 	case ran != nil && ran.Root.Config != nil && stored.graph != nil && stored.graph.Root.Config == nil:
 		return stored.own(), nil // it may be one platform of an index that the tag has left
 	}
-	return stored.takeOrStay(ctx, running)
+	return stored.runningOrOwn(ctx, running)
 }
 
 // storedTag is what a store knows about a tag.
@@ -149,15 +151,16 @@ func readTag(ctx context.Context, s *store.Store, tag imageref.Ref, holder strin
 	return stored, err
 }
 
-// own is the digest of the holder's newest hold, or empty.
+// own returns the digest of the holder's newest hold on the tag, or "".
 func (t storedTag) own() digest.Digest { return NewestOf(t.holds, t.holder).Digest }
 
 func (t storedTag) had(d digest.Digest) bool {
 	return slices.ContainsFunc(t.holds, func(hold store.Hold) bool { return hold.Digest == d })
 }
 
-// takeOrStay gives the running digest if the tag is known to have had it, or no other name can explain it.
-func (t storedTag) takeOrStay(ctx context.Context, running Running) (digest.Digest, error) {
+// runningOrOwn returns the running digest if the tag is known to have pointed to it, or if it belongs to
+// no other name. Otherwise it returns the holder's own digest.
+func (t storedTag) runningOrOwn(ctx context.Context, running Running) (digest.Digest, error) {
 	if t.had(running.Digest) {
 		return running.Digest, nil
 	}
@@ -182,7 +185,7 @@ func NewestOf(holds []store.Hold, holder string) (newest store.Hold) {
 	return newest
 }
 
-// storedGraph returns nil if the store does not have the image whole.
+// storedGraph returns an image's manifests, or nil if the store does not have all of the image.
 func storedGraph(ctx context.Context, s *store.Store, ref imageref.Ref) (*manifest.Graph, error) {
 	image, err := s.Find(ctx, ref)
 	if store.Lacks(err) {
@@ -191,13 +194,15 @@ func storedGraph(ctx context.Context, s *store.Store, ref imageref.Ref) (*manife
 	return image.Graph, err
 }
 
-// areTwins reports whether a node might take the images for one. Either may be nil.
+// areTwins reports whether two images share a config, so that a node may report one for the other. Either
+// may be nil.
 func areTwins(a, b *manifest.Graph) bool {
 	theirs := runnableConfigs(b)
 	return slices.ContainsFunc(runnableConfigs(a), func(config digest.Digest) bool { return slices.Contains(theirs, config) })
 }
 
-// runnableConfigs leaves out attestations and artifacts, whose configs are often alike.
+// runnableConfigs returns the configs of a graph's images. It skips attestations and artifacts, since
+// unrelated ones often share a config.
 func runnableConfigs(graph *manifest.Graph) (configs []digest.Digest) {
 	if graph == nil {
 		return nil
@@ -212,4 +217,29 @@ func runnableConfigs(graph *manifest.Graph) (configs []digest.Digest) {
 		}
 	}
 	return configs
+}
+
+// IsDistinct reports whether an image needs an export of its own, when a node runs it under a tag but
+// reports a digest in another repository. It does not if the stored tag contains it or is its twin, if
+// this holder already has it under the reported name, or if neither the store nor the tag's repository has
+// it.
+func (e *Exporter) IsDistinct(ctx context.Context, tag, reported imageref.Ref, credentials []source.Login) (bool, error) {
+	stored, err := storedGraph(ctx, e.Store, tag)
+	if err != nil || stored != nil && stored.Has(reported.Digest) {
+		return false, err
+	}
+	holds, err := e.Store.HoldsBeside(ctx, reported)
+	if err != nil && !store.Lacks(err) {
+		return false, err
+	}
+	ran, err := storedGraph(ctx, e.Store, reported)
+	held := func(hold store.Hold) bool { return hold.Holder == e.Holder && hold.Digest == reported.Digest }
+	if err != nil || ran != nil && slices.ContainsFunc(holds, held) {
+		return false, err
+	}
+	if ran == nil {
+		// The credentials are for the tag's repository, so look for a copy of the image there.
+		ran, err = e.loadUpstream(ctx, tag.At(reported.Digest), credentials)
+	}
+	return ran != nil && !areTwins(stored, ran), err
 }

@@ -15,24 +15,24 @@ import (
 
 // Traffic counts the bytes of layers and configs during a run. It may be read at any time.
 type Traffic struct {
-	// Watch, if set before the run, is told of each download: of its bytes as they arrive, from
-	// several goroutines, and of its end.
-	Watch func(ocispec.Descriptor) (arrived func(n int), done func())
+	// Watch, if set before the run, is called when a download starts. Of the functions that it returns,
+	// progress is called as bytes arrive, possibly from several goroutines, and done at the end.
+	Watch func(ocispec.Descriptor) (progress func(n int), done func())
 
-	moved, saved atomic.Int64
+	moved, skipped atomic.Int64
 }
 
 // Moved is how many bytes were downloaded.
 func (t *Traffic) Moved() int64 { return t.moved.Load() }
 
 // Saved is how many bytes needed no download, because the store had them or another image brought them.
-func (t *Traffic) Saved() int64 { return t.saved.Load() }
+func (t *Traffic) Saved() int64 { return t.skipped.Load() }
 
 func (t *Traffic) String() string {
 	return fmt.Sprintf("%s moved, %s saved", humanize.IBytes(uint64(max(t.Moved(), 0))), humanize.IBytes(uint64(max(t.Saved(), 0))))
 }
 
-func (t *Traffic) begin(blob ocispec.Descriptor) (arrived func(n int), done func()) {
+func (t *Traffic) begin(blob ocispec.Descriptor) (progress func(n int), done func()) {
 	show, done := func(int) {}, func() {}
 	if t.Watch != nil {
 		show, done = t.Watch(blob)
@@ -43,14 +43,14 @@ func (t *Traffic) begin(blob ocispec.Descriptor) (arrived func(n int), done func
 	}, done
 }
 
-type counted struct {
-	reader  io.Reader
-	arrived func(n int)
+type countingReader struct {
+	reader   io.Reader
+	progress func(n int)
 }
 
-func (c counted) Read(p []byte) (int, error) {
+func (c countingReader) Read(p []byte) (int, error) {
 	n, err := c.reader.Read(p)
-	c.arrived(n)
+	c.progress(n)
 	return n, err
 }
 
@@ -60,17 +60,17 @@ func (t *Traffic) open(ctx context.Context, s *store.Store, blob ocispec.Descrip
 	if err != nil {
 		return nil, err
 	}
-	arrived, done := t.begin(blob)
-	return countedBody{counted{body, arrived}, body, sync.OnceFunc(done)}, nil
+	progress, done := t.begin(blob)
+	return countingBody{countingReader{body, progress}, body, sync.OnceFunc(done)}, nil
 }
 
-type countedBody struct {
-	counted
+type countingBody struct {
+	countingReader
 	body io.Closer
 	done func()
 }
 
-func (c countedBody) Close() error {
+func (c countingBody) Close() error {
 	c.done()
 	return c.body.Close()
 }

@@ -63,8 +63,9 @@ func putStream(ctx context.Context, b backend.Backend, key string, size int64, w
 // error may come after the last byte.
 func uploadStream(ctx context.Context, upload backend.Upload, stream io.Reader, size int64) error {
 	buffer := make([]byte, min(size, backend.PartSize(size)))
-	for index, left := 0, size; left > 0; index, left = index+1, left-int64(len(buffer)) {
+	for index, left := 0, size; left > 0; index++ {
 		part := buffer[:min(left, int64(len(buffer)))]
+		left -= int64(len(part))
 		if _, err := io.ReadFull(stream, part); err != nil {
 			return err
 		}

@@ -1,4 +1,5 @@
-// Package transfer moves images between registries and a store, byte for byte.
+// Package transfer moves images byte for byte: an Exporter from a registry to a store, a Restorer from a
+// store to a registry, and a Copier from one store to another.
 package transfer
 
 import (
@@ -16,8 +17,8 @@ const (
 	parallelBlobs  = 4 // of one image
 )
 
-// Each works on a few images at a time. One's failure is nothing to the others, so work returns
-// no error. Once ctx ends, no more are started.
+// Each calls work for the images, a few at a time. One image's failure must not affect the others, so work
+// returns no error. Once ctx ends, no more calls start.
 func Each[T any](ctx context.Context, images []T, work func(index int, image T)) {
 	var group errgroup.Group
 	group.SetLimit(parallelImages)
@@ -32,8 +33,8 @@ func Each[T any](ctx context.Context, images []T, work func(index int, image T))
 	_ = group.Wait()
 }
 
-// eachBlob works on one image's blobs, largest first so that none is left to run alone at the end.
-// It stops at the first error.
+// eachBlob calls work for one image's blobs, and stops at the first error. It starts with the largest, so
+// that no large blob is left running alone at the end.
 func eachBlob(ctx context.Context, blobs []ocispec.Descriptor, work func(context.Context, ocispec.Descriptor) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelBlobs)
@@ -48,12 +49,12 @@ func eachBlob(ctx context.Context, blobs []ocispec.Descriptor, work func(context
 	return group.Wait()
 }
 
-// turns is a lock for each name, whose waiters give up with their context.
-type turns struct{ locks sync.Map }
+// keyedMutex is a mutex for each key, whose waiters give up when their context ends.
+type keyedMutex struct{ locks sync.Map }
 
-// take returns a function that ends the turn, and may be called again.
-func (t *turns) take(ctx context.Context, name string) (done func(), err error) {
-	entry, _ := t.locks.LoadOrStore(name, make(chan struct{}, 1))
+// lock returns the function that unlocks the key. Calling that more than once is harmless.
+func (m *keyedMutex) lock(ctx context.Context, key string) (unlock func(), err error) {
+	entry, _ := m.locks.LoadOrStore(key, make(chan struct{}, 1))
 	lock := entry.(chan struct{})
 	select {
 	case lock <- struct{}{}:
