@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
-	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/test/wire"
 )
 
@@ -17,7 +17,7 @@ func TestBucketSettingsReachTheJobWithoutASecret(t *testing.T) {
 			Bucket: "images", Addressing: "Host", Identity: "WebIdentity", Encryption: "aws:kms", KMSKeyID: "key", StorageClass: "GLACIER_IR",
 		}
 	})
-	require.Equal(t, &work.S3{
+	require.Equal(t, &backend.S3{
 		Bucket: "images", Addressing: "Host", Identity: "WebIdentity", Encryption: "aws:kms", KMSKeyID: "key", StorageClass: "GLACIER_IR",
 	}, f.nextJob(wire.Probe).order.Store.S3)
 

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/lab"
 	"github.com/imagevault/imagevault/test/wire"
@@ -171,7 +172,7 @@ func TestJobSucceedsWheneverItAnswers(t *testing.T) {
 	orderPath, reportPath := filepath.Join(t.TempDir(), "order"), filepath.Join(t.TempDir(), "report")
 	require.ErrorContains(t, runJob(t.Context(), orderPath, reportPath, io.Discard), "read the order")
 
-	order, err := wire.Order{Task: wire.Export, Store: work.Store{Directory: t.TempDir()}}.Encode()
+	order, err := wire.Order{Task: wire.Export, Store: backend.Location{Directory: t.TempDir()}}.Encode()
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(orderPath, order, 0o600))
 	require.NoError(t, runJob(t.Context(), orderPath, reportPath, io.Discard))

@@ -2,19 +2,23 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"log"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/selection"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/snapshots"
 	"github.com/imagevault/imagevault/internal/transfer"
 )
 
-// copyFlags share nothing, so that one provider's keys never go to another.
+// copyFlags has separate settings for each store, so that one provider's keys never go to another.
 type copyFlags struct{ from, to storeFlags }
 
 func newCopyCommand() *cobra.Command {
@@ -45,21 +49,21 @@ func (f *copyFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	snapshots, err := planSnapshotCopy(ctx, from, len(args) == 0)
+	plan, err := planSnapshotCopy(ctx, from, len(args) == 0)
 	if err != nil {
 		return err
 	}
-	chosen, err := selectStored(ctx, from, args)
+	chosen, err := selection.Stored(ctx, from, args)
 	if err != nil {
 		return err
 	}
-	chosen.refs = heldReferences(slices.Concat(chosen.holds, chosen.parents))
-	if err := chosen.checkForLost(cmd, from, args); err != nil {
+	chosen.Refs = chosen.HeldReferences()
+	if err := chosen.CheckForLost(cmd.Context(), from, args, cmd.ErrOrStderr()); err != nil {
 		return err
 	}
-	images := chosen.batch(cmd)
-	if len(images.refs) == 0 && (len(args) > 0 || len(snapshots.finished) == 0) {
-		return cmp.Or(chosen.damage, errors.New("nothing to copy"))
+	images := newSelectedBatch(cmd, chosen)
+	if len(images.refs) == 0 && (len(args) > 0 || len(plan.finished) == 0) {
+		return cmp.Or(chosen.Damage, errors.New("nothing to copy"))
 	}
 	to, err := f.to.openOrCreate(ctx)
 	if err != nil && strings.HasPrefix(f.to.location, "s3:") {
@@ -68,7 +72,7 @@ func (f *copyFlags) run(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("the target: %w", err)
 	}
 	copier := &transfer.Copier{From: from, To: to}
-	copier.Traffic.Watch, images.summary = images.watch, copier.Traffic.String
+	images.track(&copier.Traffic)
 	limitMemory()
 	err = images.run(ctx, "copying", func(ref imageref.Ref) (string, error) {
 		copied, err := copier.Copy(ctx, ref)
@@ -78,9 +82,9 @@ func (f *copyFlags) run(cmd *cobra.Command, args []string) error {
 		return fmt.Sprintf("%s %s", ref, copied.Digest), err
 	})
 	if err != nil && ctx.Err() != nil {
-		return errors.Join(chosen.damage, err)
+		return errors.Join(chosen.Damage, err)
 	}
-	return errors.Join(chosen.damage, err, snapshots.run(ctx, copier, images.progress))
+	return errors.Join(chosen.Damage, err, plan.run(ctx, copier, images.progress))
 }
 
 func (f *copyFlags) checkTarget() error {
@@ -93,9 +97,55 @@ func (f *copyFlags) checkTarget() error {
 	return nil
 }
 
-func heldReferences(holds []store.Hold) (refs []imageref.Ref) {
-	for _, hold := range holds {
-		refs = append(refs, hold.Reference)
+// snapshotCopy is the snapshots that one run of copy will copy.
+type snapshotCopy struct {
+	finished   []snapshots.Snapshot
+	unfinished int
+	// damage names the snapshots whose records cannot be read.
+	damage error
+	// everything is true if the whole store is copied. Only then does a snapshot that is incomplete or
+	// damaged fail the run.
+	everything bool
+}
+
+// planSnapshotCopy lists the snapshots. Call it before listing the holds, so that every snapshot's holds
+// are in that list.
+func planSnapshotCopy(ctx context.Context, from *store.Store, everything bool) (plan snapshotCopy, err error) {
+	plan.everything = everything
+	if plan.finished, plan.damage = snapshots.List(ctx, from); plan.damage != nil && !store.Lacks(plan.damage) {
+		return plan, plan.damage
 	}
-	return firstOfEach(refs, imageref.Ref.String)
+	plan.unfinished, err = snapshots.CountUnfinished(ctx, from)
+	return plan, err
+}
+
+func (p snapshotCopy) run(ctx context.Context, copier *transfer.Copier, progress *log.Logger) (failures error) {
+	leaveOut := func(err error) {
+		if !p.everything && (errors.Is(err, transfer.ErrImagesNotCopied) || store.Lacks(err)) {
+			progress.Print(err)
+		} else {
+			failures = errors.Join(failures, err)
+		}
+	}
+	if p.unfinished > 0 {
+		progress.Printf("left out %s", english.Plural(p.unfinished, "unfinished snapshot", ""))
+	}
+	if p.damage != nil {
+		leaveOut(fmt.Errorf("left out the snapshots that cannot be read: %w", p.damage))
+	}
+	for _, snapshot := range p.finished {
+		missingArchives, err := copier.CopySnapshot(ctx, snapshot)
+		name := fmt.Sprintf("snapshot %s (%s)", snapshot.Name, snapshot.Holder)
+		switch {
+		case err != nil && ctx.Err() != nil:
+			return errors.Join(failures, errors.New("interrupted with snapshots left: run the command again to continue"))
+		case err != nil:
+			leaveOut(fmt.Errorf("left out %s: %w", name, err))
+		case missingArchives > 0:
+			progress.Printf("the target has %s, without %s that the source lacks", name, english.Plural(missingArchives, "archive", ""))
+		default:
+			progress.Printf("the target has %s", name)
+		}
+	}
+	return failures
 }

@@ -12,13 +12,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
 // Access is how a Job reaches a store, or why none could.
 type Access struct {
-	location work.Store
+	location backend.Location
 	// oneNode says that the store is on a claim that only one node can mount at a time.
 	oneNode bool
 	// Fingerprint covers all the settings that decide whether a Job can use the store.
@@ -36,12 +37,12 @@ func (c *Client) Access(ctx context.Context, store *v1alpha1.ImageStore) (Access
 
 func (c *Client) bucketAccess(ctx context.Context, store *v1alpha1.ImageStore) (Access, error) {
 	s3 := store.Spec.S3
-	bucket := &work.S3{
+	bucket := &backend.S3{
 		Bucket: s3.Bucket, Prefix: s3.Prefix, Endpoint: s3.Endpoint, Region: s3.Region, Addressing: s3.Addressing,
 		Identity: s3.Identity, Encryption: s3.Encryption, KMSKeyID: s3.KMSKeyID, StorageClass: s3.StorageClass,
 	}
 	if s3.Identity != "" {
-		return Access{location: work.Store{S3: bucket}, Fingerprint: c.fingerprint(store, "")}, nil
+		return Access{location: backend.Location{S3: bucket}, Fingerprint: c.fingerprint(store, "")}, nil
 	}
 	var secret corev1.Secret
 	key := client.ObjectKey{Namespace: c.Namespace, Name: s3.SecretName}
@@ -60,7 +61,7 @@ func (c *Client) bucketAccess(ctx context.Context, store *v1alpha1.ImageStore) (
 	bucket.AccessKeyID = value("AWS_ACCESS_KEY_ID")
 	bucket.SecretAccessKey = value("AWS_SECRET_ACCESS_KEY")
 	bucket.SessionToken = value("AWS_SESSION_TOKEN")
-	return Access{location: work.Store{S3: bucket}, Fingerprint: c.fingerprint(store, secret.ResourceVersion)}, nil
+	return Access{location: backend.Location{S3: bucket}, Fingerprint: c.fingerprint(store, secret.ResourceVersion)}, nil
 }
 
 func (c *Client) volumeAccess(ctx context.Context, store *v1alpha1.ImageStore) (Access, error) {
@@ -72,7 +73,7 @@ func (c *Client) volumeAccess(ctx context.Context, store *v1alpha1.ImageStore) (
 		return Access{}, err
 	}
 	return Access{
-		location:    work.Store{Directory: work.VolumeDir},
+		location:    backend.Location{Directory: work.VolumeDir},
 		oneNode:     !slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany),
 		Fingerprint: c.fingerprint(store, string(claim.UID)),
 	}, nil

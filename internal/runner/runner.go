@@ -3,19 +3,19 @@ package runner
 
 import (
 	"context"
-	"crypto/x509"
 	"encoding/json"
 	"log"
 	"slices"
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/backend/backends"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/httpx"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
-	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -63,23 +63,16 @@ func run(ctx context.Context, kinds map[string]Func, encodedOrder []byte, logger
 	if session.roots, err = httpx.Roots(session.TrustedCA); err != nil {
 		return work.Report{}, invalidTrustedCA.Errorf("%w", err)
 	}
-	if session.Backend, err = newBackend(session.Store, session.roots); err != nil {
+	if session.Store == (backend.Location{}) {
+		return work.Report{}, InvalidOrder.Errorf("the order names no store")
+	}
+	if session.Backend, err = backends.Open(session.Store, session.roots); err != nil {
 		return work.Report{}, err
 	}
 	if kinds[session.Kind] == nil {
 		return work.Report{}, InvalidOrder.Errorf("unknown task %q: the manager and its Jobs must run the same image", session.Kind)
 	}
 	return kinds[session.Kind](ctx, session)
-}
-
-func newBackend(location work.Store, roots *x509.CertPool) (store.Backend, error) {
-	switch {
-	case location.S3 != nil:
-		return store.NewS3(store.S3Config(*location.S3), roots)
-	case location.Directory != "":
-		return store.NewDirectory(location.Directory), nil
-	}
-	return nil, InvalidOrder.Errorf("the order names no store")
 }
 
 // FaultOf turns an error into its form in a report. It returns nil for nil.

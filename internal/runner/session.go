@@ -7,6 +7,7 @@ import (
 	"log"
 	"sync"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/work"
@@ -15,7 +16,7 @@ import (
 // Session is one run of a Job.
 type Session struct {
 	work.Order
-	Backend store.Backend
+	Backend backend.Backend
 	Log     *log.Logger
 
 	encodedOrder []byte

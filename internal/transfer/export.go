@@ -2,6 +2,8 @@ package transfer
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
@@ -13,6 +15,7 @@ import (
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/verify"
 )
 
 // Exporter copies images into a store during one run. It is safe for concurrent use.
@@ -20,84 +23,79 @@ type Exporter struct {
 	Source *source.Client
 	Store  *store.Store
 	Holder string
-	// Platforms, such as "linux/arm64", choose among an index's children. Empty means all.
+	// Platforms, such as "linux/arm64", select the children of an index. Empty means all.
 	Platforms []string
 	// Traffic counts the run's bytes.
 	Traffic Traffic
 
-	blobTurns turns
+	blobLocks keyedMutex
 }
 
-// Exported is a successful export.
+// Exported is the result of a successful export.
 type Exported struct {
 	store.Hold
-	// SourceError is set when the registry failed but the store already had the image whole.
+	// SourceError is set when the registry failed but the store already had the complete image.
 	SourceError error
 	// AttachmentError is set when the image is held, but maybe not with all of its attachments.
 	AttachmentError error
 }
 
-// Export copies an image and its attachments. Repeating it moves only what is missing, and never
-// narrows what this holder keeps of the image.
-func (e *Exporter) Export(ctx context.Context, ref imageref.Ref, logins []source.Login) (Exported, error) {
-	return e.ExportAs(ctx, ref, "", logins)
+// Export copies an image and its attachments. Repeating it moves only what is missing, and never drops a
+// platform or attachment that this holder already keeps.
+func (e *Exporter) Export(ctx context.Context, ref imageref.Ref, credentials []source.Login) (Exported, error) {
+	return e.ExportAs(ctx, ref, "", credentials)
 }
 
-// ExportAs is Export for a tag that is to mean the given digest, wherever it points by now.
-func (e *Exporter) ExportAs(ctx context.Context, ref imageref.Ref, d digest.Digest, logins []source.Login) (Exported, error) {
+// ExportAs is like Export, but stores digest d under the tag, wherever the tag points in the registry by
+// now. An empty d means the registry's current digest.
+func (e *Exporter) ExportAs(ctx context.Context, ref imageref.Ref, d digest.Digest, credentials []source.Login) (Exported, error) {
 	wanted := ref
 	if d != "" && ref.Digest == "" {
 		wanted = ref.At(d)
 	}
-	image, err := e.Source.Resolve(ctx, wanted, logins)
+	image, err := e.Source.Resolve(ctx, wanted, credentials)
 	if source.Gone(err) {
-		return e.adoptLeased(ctx, ref, wanted, err)
+		return e.adopt(ctx, ref, wanted, err)
 	} else if err != nil {
 		return Exported{}, err
 	}
-	return e.copyOrFallBack(ctx, ref, image, logins)
+	return e.copyOrFallBack(ctx, ref, image, credentials)
 }
 
-func (e *Exporter) adoptLeased(ctx context.Context, ref, wanted imageref.Ref, sourceError error) (Exported, error) {
-	return e.leased(ctx, func(ctx context.Context) (Exported, error) { return e.adopt(ctx, ref, wanted, sourceError) })
-}
-
-func (e *Exporter) copyOrFallBack(ctx context.Context, ref imageref.Ref, image *source.Image, logins []source.Login) (Exported, error) {
+// copyOrFallBack copies a resolved image. If it was resolved at a mirror that turns out to have only part
+// of it, it tries again at the original registry.
+func (e *Exporter) copyOrFallBack(ctx context.Context, ref imageref.Ref, image *source.Image, credentials []source.Login) (Exported, error) {
 	exported, err := e.copy(ctx, ref, image)
-	if source.Gone(err) && image.Mirrored { // a mirror may have only some of an image
-		if whole, originErr := e.Source.ResolveAtOrigin(ctx, ref.At(image.Root.Digest), logins); originErr == nil {
+	if source.Gone(err) && image.Mirrored {
+		if whole, originErr := e.Source.ResolveAtOrigin(ctx, ref.At(image.Root.Digest), credentials); originErr == nil {
 			return e.copy(ctx, ref, whole)
 		}
 	}
 	return exported, err
 }
 
-// leased keeps prunes away from an export.
-func (e *Exporter) leased(ctx context.Context, export func(context.Context) (Exported, error)) (exported Exported, err error) {
-	err = e.Store.Write(ctx, func(ctx context.Context) error {
-		exported, err = export(ctx)
+func (e *Exporter) copy(ctx context.Context, ref imageref.Ref, image *source.Image) (exported Exported, err error) {
+	err = e.Store.Write(ctx, func(w *store.Writer) error {
+		exported, err = e.copyWith(ctx, w, ref, image)
 		return err
 	})
 	return exported, err
 }
 
-func (e *Exporter) copy(ctx context.Context, ref imageref.Ref, image *source.Image) (Exported, error) {
-	return e.leased(ctx, func(ctx context.Context) (Exported, error) { return e.copyLeased(ctx, ref, image) })
-}
-
-func (e *Exporter) copyLeased(ctx context.Context, ref imageref.Ref, image *source.Image) (Exported, error) {
+func (e *Exporter) copyWith(ctx context.Context, w *store.Writer, ref imageref.Ref, image *source.Image) (Exported, error) {
 	done, err := image.AwaitQuota()
 	if err != nil {
 		return Exported{}, err
 	}
-	export := &imageExport{e, ref, image.Repository}
-	// Unless it decides which children to load, the earlier hold is read beside the blobs.
+	export := &imageExport{Exporter: e, writer: w, ref: ref, from: image.Repository}
+	// Read the earlier hold lazily: unless it decides which children to load, that overlaps with the blobs.
 	earlier := sync.OnceValues(func() (store.Hold, error) { return e.Store.Held(ctx, ref, image.Root.Digest, e.Holder) })
-	graph, err := manifest.LoadPlatforms(ctx, image.Root, export.manifest, e.Platforms, func(child digest.Digest) bool {
+	graph, err := manifest.LoadPlatforms(ctx, image.Root, e.manifests(ref, image.Repository), e.Platforms, func(child digest.Digest) bool {
 		held, _ := earlier() // an error ends the export below
 		return held.Digest != "" && !slices.Contains(held.Omitted, child)
 	})
-	if done(); err != nil {
+	done()
+	if err != nil {
 		return Exported{}, err
 	}
 	attachments := &attacher{imageExport: export}
@@ -113,27 +111,86 @@ func (e *Exporter) copyLeased(ctx context.Context, ref imageref.Ref, image *sour
 	if err := group.Wait(); err != nil {
 		return Exported{}, err
 	}
-	hold, err := e.Store.Commit(ctx, ref, store.Image{Graph: graph, Attached: attachments.attached, Public: image.Public}, e.Holder)
-	return Exported{Hold: hold, AttachmentError: incomplete(attachments.failures...)}, err
+	hold, err := w.Commit(ctx, ref, store.Image{Graph: graph, Attached: attachments.attached, Public: image.Public}, e.Holder)
+	return Exported{Hold: hold, AttachmentError: attachmentError(attachments.failures...)}, err
 }
 
-// imageExport copies from one repository.
+// manifests returns a Fetch for ref's repository. It prefers stored copies, because registries count
+// manifest requests against their quotas.
+func (e *Exporter) manifests(ref imageref.Ref, from *source.Repository) manifest.Fetch {
+	return func(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) {
+		if stored, err := e.Store.Manifest(ctx, ref, d); !store.Lacks(err) {
+			return stored, err
+		}
+		return from.Manifest(ctx, d)
+	}
+}
+
+// imageExport is the export of one image from one repository, under one lease.
 type imageExport struct {
 	*Exporter
-	ref  imageref.Ref
-	from *source.Repository
-}
-
-// manifest prefers a stored copy, because registries count manifest requests against quotas.
-func (e *imageExport) manifest(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) {
-	if stored, err := e.Store.Manifest(ctx, e.ref, d); !store.Lacks(err) {
-		return stored, err
-	}
-	return e.from.Manifest(ctx, d)
+	writer *store.Writer
+	ref    imageref.Ref
+	from   *source.Repository
 }
 
 func (e *imageExport) blobs(ctx context.Context, graph *manifest.Graph) error {
 	return eachBlob(ctx, graph.Blobs, func(ctx context.Context, blob ocispec.Descriptor) error {
-		return e.orElsewhere(ctx, blob, e.exportBlob(ctx, e.ref, e.from, blob))
+		return e.fallBackToDescriptor(ctx, blob, e.exportBlob(ctx, blob))
 	})
+}
+
+// adopt is the fallback for an image that its registry no longer serves. If the store already has all of
+// it, it adds a hold for this holder. Otherwise it returns sourceError.
+func (e *Exporter) adopt(ctx context.Context, ref, wanted imageref.Ref, sourceError error) (exported Exported, err error) {
+	err = e.Store.Write(ctx, func(w *store.Writer) error {
+		exported, err = e.adoptWith(ctx, w, ref, wanted, sourceError)
+		return err
+	})
+	return exported, err
+}
+
+func (e *Exporter) adoptWith(ctx context.Context, w *store.Writer, ref, wanted imageref.Ref, sourceError error) (Exported, error) {
+	image, err := e.findRelinked(ctx, w, wanted)
+	if errors.Is(err, store.ErrNotFound) && wanted.Digest != "" {
+		image, err = e.salvage(ctx, ref, wanted)
+	}
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return Exported{}, sourceError
+	case store.Lacks(err):
+		return Exported{}, fmt.Errorf("%w; the stored copy is damaged too", sourceError)
+	case err != nil:
+		return Exported{}, err
+	case len(e.Platforms) > 0 && !image.Covers(ctx, e.Platforms): // if all platforms are wanted, some are better than none
+		return Exported{}, fmt.Errorf("%w; the stored copy lacks platforms that are wanted", sourceError)
+	}
+	hold, err := w.Commit(ctx, ref, image, e.Holder)
+	return Exported{Hold: hold, SourceError: sourceError, AttachmentError: attachmentError(image.Damage)}, err
+}
+
+// salvage finds an image that is still stored but has no hold. It fails if this holder does have a hold,
+// because that may keep more than can be salvaged and must not be replaced.
+func (e *Exporter) salvage(ctx context.Context, ref, wanted imageref.Ref) (store.Image, error) {
+	if held, err := e.Store.Held(ctx, ref, wanted.Digest, e.Holder); err != nil {
+		return store.Image{}, err
+	} else if held.Digest != "" {
+		return store.Image{}, store.Damaged.Errorf("a manifest of %s is missing", wanted)
+	}
+	return e.Store.Salvage(ctx, wanted, e.Platforms)
+}
+
+// findRelinked is Store.Find, but first repairs broken links if that helps. It is the only repair that
+// needs no registry.
+func (e *Exporter) findRelinked(ctx context.Context, w *store.Writer, ref imageref.Ref) (store.Image, error) {
+	image, err := e.Store.Find(ctx, ref)
+	if !store.Lacks(err) && image.Damage == nil {
+		return image, err
+	}
+	if relinked, relinkErr := verify.Relink(ctx, w, ref); relinkErr != nil {
+		return store.Image{}, relinkErr
+	} else if relinked {
+		return e.Store.Find(ctx, ref)
+	}
+	return image, err
 }

@@ -5,6 +5,8 @@ package work
 import (
 	"encoding/json"
 	"fmt"
+
+	"github.com/imagevault/imagevault/internal/backend"
 )
 
 // Version changes when an older manager or Job would misread the other's message.
@@ -24,8 +26,8 @@ const MaxOrderBytes = 900 << 10
 type Order struct {
 	Version int `json:"version"`
 	// Kind names the kind of Job.
-	Kind  string `json:"task"`
-	Store Store  `json:"store"`
+	Kind  string           `json:"task"`
+	Store backend.Location `json:"store"`
 	// StoreID is the identity that the last probe found. Every other kind of Job refuses a store that
 	// has another or none, with the fault StoreChanged.
 	StoreID string `json:"storeID,omitempty"`
@@ -35,12 +37,6 @@ type Order struct {
 	TrustedCA string `json:"trustedCA,omitempty"`
 	// Details is the struct that this kind of Job defines, or nil. Its fields are encoded beside those above.
 	Details any `json:"-"`
-}
-
-// Store locates a store: a bucket, or else a directory.
-type Store struct {
-	S3        *S3    `json:"s3,omitempty"`
-	Directory string `json:"directory,omitempty"`
 }
 
 // Encode stamps the order with the version and refuses one that a Secret could not hold.

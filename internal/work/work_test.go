@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/wire"
 )
@@ -17,7 +18,7 @@ const kubeletLimit = (12 << 10) / 4
 
 func TestOrderRoundTrip(t *testing.T) {
 	order := wire.Order{
-		Version: work.Version, Task: wire.Export, Store: work.Store{S3: &work.S3{Bucket: "images"}}, Holder: "prod",
+		Version: work.Version, Task: wire.Export, Store: backend.Location{S3: &backend.S3{Bucket: "images"}}, Holder: "prod",
 		Images: []wire.Image{{Reference: "images.test/shop:1", Logins: []work.Login{{Username: "u", Password: "p"}}}},
 	}
 	data, err := order.Encode()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/task/all"
 	"github.com/imagevault/imagevault/internal/task/export"
 	"github.com/imagevault/imagevault/internal/work"
@@ -35,17 +36,17 @@ const (
 
 // Order has the fields of all orders.
 type Order struct {
-	Version    int             `json:"version"`
-	Task       Task            `json:"task"`
-	Store      work.Store      `json:"store"`
-	StoreID    string          `json:"storeID,omitempty"`
-	Holder     string          `json:"holder"`
-	TrustedCA  string          `json:"trustedCA,omitempty"`
-	Registries work.Registries `json:"registries,omitzero"`
-	Platforms  []string        `json:"platforms,omitempty"`
-	Images     []Image         `json:"images,omitempty"`
-	Everything bool            `json:"everything,omitempty"`
-	Snapshot   *Snapshot       `json:"snapshot,omitempty"`
+	Version    int              `json:"version"`
+	Task       Task             `json:"task"`
+	Store      backend.Location `json:"store"`
+	StoreID    string           `json:"storeID,omitempty"`
+	Holder     string           `json:"holder"`
+	TrustedCA  string           `json:"trustedCA,omitempty"`
+	Registries work.Registries  `json:"registries,omitzero"`
+	Platforms  []string         `json:"platforms,omitempty"`
+	Images     []Image          `json:"images,omitempty"`
+	Everything bool             `json:"everything,omitempty"`
+	Snapshot   *Snapshot        `json:"snapshot,omitempty"`
 }
 
 // Image has the fields of an image in any order.

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/lab"
 	"github.com/imagevault/imagevault/test/wire"
@@ -39,7 +40,7 @@ func answer(t *testing.T, order wire.Order) wire.Report {
 
 // exportOrder probes a store and orders images from the upstream registry, which it puts behind a
 // private CA and a password. It calls before ahead of each request.
-func exportOrder(t *testing.T, location work.Store, before func(*http.Request), names ...string) wire.Order {
+func exportOrder(t *testing.T, location backend.Location, before func(*http.Request), names ...string) wire.Order {
 	t.Helper()
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: upstream(t).Host})
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -73,7 +74,7 @@ func nothing(*http.Request) {}
 
 func TestExportAnswersForEachImageSuccessesFirst(t *testing.T) {
 	digest := lab.PushIndex(t, upstream(t).Host+"/app:v1")
-	order := exportOrder(t, work.Store{Directory: t.TempDir()}, nothing, "/absent:v1", "/not valid", "/app:v1")
+	order := exportOrder(t, backend.Location{Directory: t.TempDir()}, nothing, "/absent:v1", "/not valid", "/app:v1")
 
 	report := answer(t, order)
 	require.Nil(t, report.Fault)
@@ -93,7 +94,7 @@ func TestExportAnswersForEachImageSuccessesFirst(t *testing.T) {
 }
 
 func TestExportRefusesAnotherStore(t *testing.T) {
-	order := exportOrder(t, work.Store{Directory: t.TempDir()}, nothing, "/app:v1")
+	order := exportOrder(t, backend.Location{Directory: t.TempDir()}, nothing, "/app:v1")
 	order.Store.Directory = filepath.Join(t.TempDir(), "emptied")
 	assert.Equal(t, work.StoreChanged, answer(t, order).Fault.Reason)
 	assert.NoDirExists(t, order.Store.Directory)
@@ -105,9 +106,9 @@ func TestExportRefusesAnotherStore(t *testing.T) {
 func TestStoreThatDiesIsNoImagesFault(t *testing.T) {
 	lab.PushImage(t, upstream(t).Host+"/app:v2")
 	minio := lab.StartMinIO(t)
-	bucket := &work.S3{Bucket: minio.NewBucket(t), Endpoint: minio.Endpoint, AccessKeyID: lab.AccessKey, SecretAccessKey: lab.SecretKey}
+	bucket := &backend.S3{Bucket: minio.NewBucket(t), Endpoint: minio.Endpoint, AccessKeyID: lab.AccessKey, SecretAccessKey: lab.SecretKey}
 
-	report := answer(t, exportOrder(t, work.Store{S3: bucket}, func(*http.Request) { minio.Stop() }, "/app:v2"))
+	report := answer(t, exportOrder(t, backend.Location{S3: bucket}, func(*http.Request) { minio.Stop() }, "/app:v2"))
 	require.NotNil(t, report.Fault)
 	assert.Equal(t, "StoreUnreachable", report.Fault.Reason)
 	assert.Empty(t, report.Answers)
@@ -116,7 +117,7 @@ func TestStoreThatDiesIsNoImagesFault(t *testing.T) {
 func TestStoreThatFailsOneImageIsThatImagesFault(t *testing.T) {
 	lab.PushImage(t, upstream(t).Host+"/app:v3")
 	dir := t.TempDir()
-	order := exportOrder(t, work.Store{Directory: dir}, nothing, "/app:v3")
+	order := exportOrder(t, backend.Location{Directory: dir}, nothing, "/app:v3")
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "docker"), nil, 0o600))
 
 	report := answer(t, order)
@@ -134,7 +135,7 @@ func (f onWrite) Write(p []byte) (int, error) {
 
 func TestInterruptedJobReportsWhatIsFinished(t *testing.T) {
 	lab.PushImage(t, upstream(t).Host+"/app:v4")
-	order := exportOrder(t, work.Store{Directory: t.TempDir()}, func(r *http.Request) {
+	order := exportOrder(t, backend.Location{Directory: t.TempDir()}, func(r *http.Request) {
 		if strings.Contains(r.URL.Path, "/slow/") {
 			<-r.Context().Done()
 		}
@@ -150,7 +151,7 @@ func TestInterruptedJobReportsWhatIsFinished(t *testing.T) {
 }
 
 func TestBadOrdersAreAnswered(t *testing.T) {
-	location := work.Store{Directory: t.TempDir()}
+	location := backend.Location{Directory: t.TempDir()}
 	assert.Equal(t, "InvalidOrder", answer(t, wire.Order{Task: "dance", Store: location}).Fault.Reason)
 	assert.Equal(t, "InvalidOrder", answer(t, wire.Order{Task: wire.Probe}).Fault.Reason)
 	assert.Equal(t, "InvalidTrustedCA", answer(t, wire.Order{Task: wire.Probe, Store: location, TrustedCA: "text"}).Fault.Reason)
@@ -167,7 +168,7 @@ func TestHopelessImagesAreFinalAndLimitsPause(t *testing.T) {
 	}))
 	defer registry.Close()
 	host := registry.Listener.Addr().String()
-	order := exportOrder(t, work.Store{Directory: t.TempDir()}, nothing)
+	order := exportOrder(t, backend.Location{Directory: t.TempDir()}, nothing)
 	order.Registries.Hosts[host] = work.Registry{PlainHTTP: true}
 
 	for reference, want := range map[string]string{host + "/old:1": "UnsupportedManifest", "localhost/app:dev": "NodeLocal", host + "/app:1": "RateLimited"} {

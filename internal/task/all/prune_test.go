@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/backend/directory"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/lab"
@@ -17,11 +19,11 @@ import (
 func TestReleaseAndPrune(t *testing.T) {
 	dir := t.TempDir()
 	old := lab.PushImage(t, upstream(t).Host+"/moving:v1")
-	export := exportOrder(t, work.Store{Directory: dir}, nothing, "/moving:v1")
+	export := exportOrder(t, backend.Location{Directory: dir}, nothing, "/moving:v1")
 	answer(t, export)
 	current := lab.PushImage(t, upstream(t).Host+"/moving:v1")
 	answer(t, export)
-	s, err := store.Open(t.Context(), store.NewDirectory(dir))
+	s, err := store.Open(t.Context(), directory.New(dir))
 	require.NoError(t, err)
 	heldAfter := func(order wire.Order) (digests []string) {
 		order.Task, order.Store, order.StoreID = wire.Release, export.Store, export.StoreID
@@ -57,7 +59,7 @@ func TestReleaseAndPrune(t *testing.T) {
 func TestPruneJobKeepsAStoreThatHasLostItsHolds(t *testing.T) {
 	dir := t.TempDir()
 	lab.PushImage(t, upstream(t).Host+"/unheld:v1")
-	export := exportOrder(t, work.Store{Directory: dir}, nothing, "/unheld:v1")
+	export := exportOrder(t, backend.Location{Directory: dir}, nothing, "/unheld:v1")
 	answer(t, export)
 	require.NoError(t, os.RemoveAll(dir+"/imagevault/holds"))
 

@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/crane"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/lab"
 	"github.com/imagevault/imagevault/test/wire"
@@ -20,7 +21,7 @@ func TestSourceCheckTellsLossFromSilenceWithoutPulling(t *testing.T) {
 	var vagueHead atomic.Bool
 	dir, host := t.TempDir(), upstream(t).Host
 	names := []string{"/moved:v1", "/deleted:v1", "/locked:v1", "/silent:v1"}
-	order := exportOrder(t, work.Store{Directory: dir}, func(r *http.Request) {
+	order := exportOrder(t, backend.Location{Directory: dir}, func(r *http.Request) {
 		if r.Method == http.MethodGet && strings.Contains(r.URL.Path, "/manifests/") {
 			pulls.Add(1)
 		} else if r.Method == http.MethodHead && vagueHead.Load() {

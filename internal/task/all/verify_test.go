@@ -7,13 +7,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/lab"
 	"github.com/imagevault/imagevault/test/wire"
 )
 
 // verifyOrder exports new images, and orders them to be hashed.
-func verifyOrder(t *testing.T, location work.Store, names ...string) wire.Order {
+func verifyOrder(t *testing.T, location backend.Location, names ...string) wire.Order {
 	t.Helper()
 	order := exportOrder(t, location, nothing, names...)
 	for i, name := range names {
@@ -26,7 +27,7 @@ func verifyOrder(t *testing.T, location work.Store, names ...string) wire.Order 
 
 func TestVerifyTellsDamageFromFaults(t *testing.T) {
 	dir := t.TempDir()
-	order := verifyOrder(t, work.Store{Directory: dir}, "/sound:v1", "/untagged:v1", "/blocked:v1", "/unheld:v1")
+	order := verifyOrder(t, backend.Location{Directory: dir}, "/sound:v1", "/untagged:v1", "/blocked:v1", "/unheld:v1")
 	order.Images[3].Digest = order.Images[0].Digest
 	tagLink := func(name string) string {
 		links, err := filepath.Glob(dir + "/docker/registry/v2/repositories/*/" + name + "/_manifests/tags/v1/current/link")

@@ -2,11 +2,12 @@ package retention
 
 import (
 	"context"
-	"slices"
 
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/runner"
+	"github.com/imagevault/imagevault/internal/selection"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/prune"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
@@ -37,11 +38,10 @@ func runRelease(ctx context.Context, session *runner.Session, order ReleaseOrder
 			if err != nil {
 				continue // nothing can be held under it
 			}
-			holds, err := s.HoldsBeside(ctx, ref)
-			if err != nil && !store.Lacks(err) { // a prune names the damaged ones
+			holds, err := selection.Expired(ctx, s, session.Holder, ref)
+			if err != nil {
 				return err
 			}
-			holds = releasedWith(ref, slices.DeleteFunc(holds, func(hold store.Hold) bool { return hold.Holder != session.Holder }))
 			if err := s.Release(ctx, holds...); err != nil {
 				return err
 			}
@@ -51,23 +51,9 @@ func runRelease(ctx context.Context, session *runner.Session, order ReleaseOrder
 	})
 }
 
-// releasedWith chooses, among one holder's holds in a repository, those on the reference. A digest
-// also takes along the tags that once meant it and have moved on.
-func releasedWith(ref imageref.Ref, holds []store.Hold) (released []store.Hold) {
-	for _, hold := range holds {
-		supersedes := func(other store.Hold) bool {
-			return other.Reference == hold.Reference && other.Digest != hold.Digest && other.Time.After(hold.Time)
-		}
-		if hold.Reference == ref || hold.Digest == ref.Digest && slices.ContainsFunc(holds, supersedes) {
-			released = append(released, hold)
-		}
-	}
-	return released
-}
-
 func runPrune(ctx context.Context, session *runner.Session) (work.Report, error) {
 	return runWhole(ctx, session, func(s *store.Store, report *work.Report) error {
-		garbage, err := s.Prune(ctx)
+		garbage, err := prune.Run(ctx, s)
 		if garbage != nil {
 			report.Result = PruneResult{FreedBytes: garbage.Bytes}
 			session.Log.Printf("freed %d bytes (blobs: %d, abandoned uploads: %d)", garbage.Bytes, garbage.Blobs, len(garbage.Uploads))

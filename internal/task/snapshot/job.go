@@ -12,6 +12,7 @@ import (
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/runner"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/snapshots"
 	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -57,7 +58,7 @@ type snapshotJob struct {
 	session  *runner.Session
 	order    Order
 	store    *store.Store
-	snapshot store.Snapshot
+	snapshot snapshots.Snapshot
 }
 
 func runWrite(ctx context.Context, session *runner.Session, order Order) (work.Report, error) {
@@ -77,7 +78,7 @@ func run(ctx context.Context, session *runner.Session, order Order, do func(snap
 	if err != nil {
 		return work.Report{}, err
 	}
-	result, err := do(snapshotJob{session, order, s, store.Snapshot{
+	result, err := do(snapshotJob{session, order, s, snapshots.Snapshot{
 		Name: wanted.Name, Holder: wanted.Holder, Time: time.Unix(wanted.Time, 0).UTC(), Parts: wanted.Parts, Archives: wanted.Archives,
 	}}, ctx)
 	if err == nil {
@@ -90,17 +91,13 @@ func run(ctx context.Context, session *runner.Session, order Order, do func(snap
 	return work.Report{Failure: runner.FaultOf(err)}, nil
 }
 
-// drop releases the holds last, so that a snapshot that is listed can be restored.
 func (j snapshotJob) drop(ctx context.Context) (any, error) {
-	if err := j.store.RemoveSnapshot(ctx, j.snapshot); err != nil {
-		return nil, err
-	}
-	return nil, j.store.ReleaseHolder(ctx, j.snapshot.Holder)
+	return nil, snapshots.Drop(ctx, j.store, j.snapshot)
 }
 
 // write goes on past an image that the store lacks. Any other failure may pass, and so fails the whole part.
 func (j snapshotJob) write(ctx context.Context) (any, error) {
-	images := make([]store.SnapshotImage, len(j.order.Images))
+	images := make([]snapshots.Image, len(j.order.Images))
 	lacks := make([]error, len(j.order.Images))
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelImages)
@@ -115,7 +112,7 @@ func (j snapshotJob) write(ctx context.Context) (any, error) {
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	var part []store.SnapshotImage
+	var part []snapshots.Image
 	findings := work.NewFindings(len(images))
 	for i, image := range images {
 		if lacks[i] == nil {
@@ -129,20 +126,20 @@ func (j snapshotJob) write(ctx context.Context) (any, error) {
 	return findings, j.putPart(ctx, part)
 }
 
-func (j snapshotJob) putPart(ctx context.Context, part []store.SnapshotImage) error {
+func (j snapshotJob) putPart(ctx context.Context, part []snapshots.Image) error {
 	wanted := j.order.Snapshot
-	if err := j.store.PutSnapshotPart(ctx, j.snapshot, wanted.Part, part); err != nil || wanted.Part < wanted.Parts-1 {
+	if err := snapshots.PutPart(ctx, j.store, j.snapshot, wanted.Part, part); err != nil || wanted.Part < wanted.Parts-1 {
 		return err
 	}
-	return j.store.FinishSnapshot(ctx, j.snapshot, wanted.Desired)
+	return snapshots.Finish(ctx, j.store, j.snapshot, wanted.Desired)
 }
 
-func (j snapshotJob) add(ctx context.Context, image Image) (store.SnapshotImage, error) {
+func (j snapshotJob) add(ctx context.Context, image Image) (snapshots.Image, error) {
 	ref, d, err := runner.ParseImage(image.Reference, image.Digest)
 	if err != nil || d == "" {
-		return store.SnapshotImage{}, runner.InvalidOrder.Errorf("the order has %q without a valid reference and digest", image.Reference)
+		return snapshots.Image{}, runner.InvalidOrder.Errorf("the order has %q without a valid reference and digest", image.Reference)
 	}
-	added := store.SnapshotImage{Reference: ref, Digest: d, Namespaces: image.Namespaces}
+	added := snapshots.Image{Reference: ref, Digest: d, Namespaces: image.Namespaces}
 	held, err := j.hold(ctx, ref.At(d)) // by digest, so that no tag moves
 	if err == nil && image.Running {
 		held, err = j.bindTag(ctx, &added, held, runner.Running(d, image.OtherName))
@@ -154,13 +151,13 @@ func (j snapshotJob) add(ctx context.Context, image Image) (store.SnapshotImage,
 	if err != nil {
 		return added, err
 	}
-	added.Archive, err = j.store.PutArchive(ctx, j.snapshot, added, tar.Size(), func(w io.Writer) error { return tar.Write(ctx, w, j.store) })
+	added.Archive, err = snapshots.PutArchive(ctx, j.store, j.snapshot, added, tar.Size(), func(w io.Writer) error { return tar.Write(ctx, w, j.store) })
 	return added, err
 }
 
 // bindTag keeps a digest that a node reported from becoming the tag's, unless the tag had it. It
 // returns the image that the entry then names.
-func (j snapshotJob) bindTag(ctx context.Context, entry *store.SnapshotImage, ran store.Image, reported transfer.Running) (store.Image, error) {
+func (j snapshotJob) bindTag(ctx context.Context, entry *snapshots.Image, ran store.Image, reported transfer.Running) (store.Image, error) {
 	meant, err := transfer.MeaningOf(ctx, j.store, entry.Reference, reported, j.session.Holder)
 	switch {
 	case err != nil || meant == reported.Digest:
@@ -175,9 +172,9 @@ func (j snapshotJob) bindTag(ctx context.Context, entry *store.SnapshotImage, ra
 }
 
 func (j snapshotJob) hold(ctx context.Context, ref imageref.Ref) (image store.Image, err error) {
-	err = j.store.Write(ctx, func(ctx context.Context) error {
+	err = j.store.Write(ctx, func(w *store.Writer) error {
 		if image, err = j.store.Find(ctx, ref); err == nil {
-			_, err = j.store.Commit(ctx, ref, image, j.snapshot.Holder)
+			_, err = w.Commit(ctx, ref, image, j.snapshot.Holder)
 		}
 		return err
 	})

@@ -7,6 +7,7 @@ import (
 
 	"github.com/imagevault/imagevault/internal/runner"
 	"github.com/imagevault/imagevault/internal/store"
+	storeverify "github.com/imagevault/imagevault/internal/store/verify"
 	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -23,19 +24,19 @@ type Image struct {
 }
 
 func checkContent(ctx context.Context, session *runner.Session, order Order) (work.Report, error) {
-	return check(ctx, session, order, store.Content)
+	return check(ctx, session, order, storeverify.Content)
 }
 
 func checkPresence(ctx context.Context, session *runner.Session, order Order) (work.Report, error) {
-	return check(ctx, session, order, store.Presence)
+	return check(ctx, session, order, storeverify.Presence)
 }
 
-func check(ctx context.Context, session *runner.Session, order Order, depth store.Depth) (work.Report, error) {
+func check(ctx context.Context, session *runner.Session, order Order, depth storeverify.Depth) (work.Report, error) {
 	s, err := session.Open(ctx)
 	if err != nil {
 		return work.Report{}, err
 	}
-	verifier := s.NewVerifier(depth)
+	verifier := storeverify.New(s, depth)
 	findings := work.NewFindings(len(order.Images))
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -58,7 +59,7 @@ func check(ctx context.Context, session *runner.Session, order Order, depth stor
 	return work.Report{StoreID: s.ID(), Result: findings}, session.StoreFault()
 }
 
-func checkImage(ctx context.Context, s *store.Store, verifier *store.Verifier, image Image, holder string) (work.Verdict, error) {
+func checkImage(ctx context.Context, s *store.Store, verifier *storeverify.Verifier, image Image, holder string) (work.Verdict, error) {
 	ref, d, err := runner.ParseImage(image.Reference, image.Digest)
 	if err == nil && d == "" {
 		err = runner.InvalidOrder.Errorf("the order gives no digest")
