@@ -62,7 +62,7 @@ func setup(ctx context.Context, mgr ctrl.Manager, options Options, clock clock.C
 	}
 	loop := &loop{
 		cluster: cluster,
-		jobs:    &jobs.Client{Installation: cluster.Installation, Cached: cluster.Client, Live: cluster.Live, Pods: core.Pods(options.Namespace)},
+		jobs:    &jobs.Client{Installation: cluster.Installation, API: cluster.Client, Live: cluster.Live, Pods: core.Pods(options.Namespace)},
 		tasks:   all.Tasks(),
 		effects: map[string]task.Effect{},
 	}

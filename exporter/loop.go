@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/jobs"
@@ -47,9 +46,6 @@ func (l *loop) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result
 	if err := l.cluster.Live.Get(ctx, request.NamespacedName, object); err != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	if object.DeletionTimestamp != nil && !controllerutil.ContainsFinalizer(object, v1alpha1.Finalizer) {
-		return ctrl.Result{}, nil
-	}
 	refused, _ := l.refusals.LoadOrStore(object.UID, &refusals{})
 	r := &storeReconcile{
 		loop:    l,
@@ -64,6 +60,13 @@ func (l *loop) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result
 }
 
 func (r *storeReconcile) run(ctx context.Context) (err error) {
+	for _, each := range r.tasks {
+		if finalizer, ok := each.(task.Finalizer); ok {
+			if stop, err := finalizer.SyncFinalizer(ctx, r.store); err != nil || stop {
+				return err
+			}
+		}
+	}
 	if r.store.Access, err = r.jobs.Access(ctx, r.store.ImageStore); err != nil {
 		return err
 	}
@@ -83,14 +86,10 @@ func (r *storeReconcile) run(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if err := r.runDeferred(ctx); err != nil {
-		return err
+	for _, action := range r.store.AfterDelete {
+		action()
 	}
-	startErr := r.startJobs(ctx)
-	if err := r.save(ctx); err != nil {
-		return errors.Join(startErr, err)
-	}
-	return errors.Join(startErr, r.runDeferred(ctx))
+	return errors.Join(r.startJobs(ctx), r.save(ctx))
 }
 
 // finishJobs sorts the store's Jobs into active and ended ones, and hands the latter to their Tasks.
@@ -109,7 +108,7 @@ func (r *storeReconcile) finishJobs(ctx context.Context) (ended []*jobs.Outcome,
 		if report := outcome.Report; report != nil && report.Pause != nil {
 			storestate.Pause(s.ImageStore, *report.Pause, s.Now)
 		}
-		if report := outcome.Report; report != nil && report.Fault != nil && !outcome.Disrupted && job.Uses(s.Access) {
+		if report := outcome.Report; report != nil && report.Fault != nil && !outcome.Disrupted && job.HasSettingsOf(s.Access) {
 			storestate.Failed(s.ImageStore, *report.Fault, s.Access.Fingerprint, s.Now)
 		}
 		for _, each := range r.tasks {
@@ -164,16 +163,8 @@ func (r *storeReconcile) deleteEnded(ctx context.Context, outcome *jobs.Outcome)
 	return nil
 }
 
-func (r *storeReconcile) runDeferred(ctx context.Context) (err error) {
-	for _, action := range r.store.Deferred {
-		err = errors.Join(err, action(ctx))
-	}
-	r.store.Deferred = nil
-	return err
-}
-
-// save writes the store's status if it has changed, and announces what has become of Ready and JobsHealthy.
-func (r *storeReconcile) save(ctx context.Context) error {
+// save writes the store's status if it has changed, announces changes of Ready and JobsHealthy, and runs AfterSave.
+func (r *storeReconcile) save(ctx context.Context) (err error) {
 	store := r.store.ImageStore
 	if err := kube.PatchStatus(ctx, r.cluster.Client, r.saved, store); err != nil {
 		return err
@@ -192,28 +183,29 @@ func (r *storeReconcile) save(ctx context.Context) error {
 		r.cluster.Announce(ctx, store, corev1.EventTypeNormal, v1alpha1.ConditionJobsHealthy, "No Job is in trouble any more.")
 	}
 	r.saved = store.DeepCopy()
-	return nil
+	for _, action := range r.store.AfterSave {
+		err = errors.Join(err, action(ctx))
+	}
+	r.store.AfterSave = nil
+	return err
 }
 
 // startJobs asks each Task in turn what to do with the slots that are left.
 func (r *storeReconcile) startJobs(ctx context.Context) error {
 	for _, each := range r.tasks {
 		plan, err := each.Plan(ctx, r.store, r.slots())
-		if err == nil && plan.Urgent && r.onlySlotChecks() {
+		if err == nil && plan.Urgent && r.canPreempt() {
 			if err = r.preempt(ctx); err == nil {
 				plan, err = each.Plan(ctx, r.store, r.slots())
 			}
-		}
-		if err != nil {
-			return err
 		}
 		for _, job := range plan.Jobs {
 			if err := r.start(ctx, job); err != nil {
 				return err
 			}
 		}
-		if plan.Exclusive {
-			break
+		if err != nil || plan.Exclusive {
+			return err
 		}
 	}
 	return nil
@@ -228,16 +220,16 @@ func (r *storeReconcile) slots() task.Slots {
 	free := max(int(s.Spec.MaxConcurrentJobs)-len(s.Active), 0)
 	switch {
 	case !s.Ready():
-		return task.Slots{Unready: free}
+		return task.Slots{FreeWhileNotReady: free}
 	case s.Spec.MaxConcurrentJobs > 1:
 		return task.Slots{Free: free, Reserved: 1}
 	}
 	return task.Slots{Free: free}
 }
 
-func (r *storeReconcile) onlySlotChecks() bool {
+func (r *storeReconcile) canPreempt() bool {
 	s := r.store
-	return s.Ready() && !s.Spec.Suspend && s.Spec.MaxConcurrentJobs == 1 && len(s.Active) == 1 && len(s.ActiveWith(task.Checks)) == 1
+	return s.Ready() && !s.Spec.Suspend && s.Spec.MaxConcurrentJobs == 1 && len(s.Active) == 1 && len(s.ActiveWith(task.Preemptible)) == 1
 }
 
 // preempt deletes the store's only Job. Its Task plans it again later.
@@ -254,7 +246,7 @@ func (r *storeReconcile) preempt(ctx context.Context) error {
 // start creates a Job. If the API server refuses it, that is the store's fault and no error.
 func (r *storeReconcile) start(ctx context.Context, job task.Job) (claimErr error) {
 	s := r.store
-	if slots := r.slots(); slots.Free+slots.Unready == 0 {
+	if slots := r.slots(); slots.Free+slots.FreeWhileNotReady == 0 {
 		return nil // an earlier Job of the same Plan was refused
 	}
 	if err := r.save(ctx); err != nil {

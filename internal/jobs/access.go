@@ -46,7 +46,7 @@ func (c *Client) bucketAccess(ctx context.Context, store *v1alpha1.ImageStore) (
 	}
 	var secret corev1.Secret
 	key := client.ObjectKey{Namespace: c.Namespace, Name: s3.SecretName}
-	if err := c.Cached.Get(ctx, key, &secret); apierrors.IsNotFound(err) {
+	if err := c.API.Get(ctx, key, &secret); apierrors.IsNotFound(err) {
 		return noAccess("SecretNotFound", "Secret %s does not exist. Create it with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.", key), nil
 	} else if err != nil {
 		return Access{}, err
@@ -67,7 +67,7 @@ func (c *Client) bucketAccess(ctx context.Context, store *v1alpha1.ImageStore) (
 func (c *Client) volumeAccess(ctx context.Context, store *v1alpha1.ImageStore) (Access, error) {
 	var claim corev1.PersistentVolumeClaim
 	key := client.ObjectKey{Namespace: c.Namespace, Name: store.Spec.Volume.ClaimName}
-	if err := c.Cached.Get(ctx, key, &claim); apierrors.IsNotFound(err) {
+	if err := c.API.Get(ctx, key, &claim); apierrors.IsNotFound(err) {
 		return noAccess("ClaimNotFound", "PersistentVolumeClaim %s does not exist. Create it, or correct spec.volume.claimName.", key), nil
 	} else if err != nil {
 		return Access{}, err

@@ -39,7 +39,7 @@ type Installation struct {
 // Client lists, creates and deletes Jobs.
 type Client struct {
 	Installation
-	Cached client.Client
+	API client.Client
 	// Live reads from the API server. A cache could miss the newest Job, or have a pod older than its Job.
 	Live client.Reader
 	Pods corev1client.PodInterface
@@ -70,7 +70,7 @@ func (c *Client) List(ctx context.Context, store *v1alpha1.ImageStore) ([]*Job, 
 
 // DryRun returns the error with which the API server would refuse the Job, if any.
 func (c *Client) DryRun(ctx context.Context, store *v1alpha1.ImageStore, access Access, request Request) error {
-	return c.Cached.Create(ctx, c.newJob(store, access, request), client.DryRunAll)
+	return c.API.Create(ctx, c.newJob(store, access, request), client.DryRunAll)
 }
 
 // Start creates the Job and then the Secret with its order, so that no Secret ever exists without an owner.
@@ -82,10 +82,10 @@ func (c *Client) Start(ctx context.Context, store *v1alpha1.ImageStore, access A
 		return nil, err
 	}
 	job := &Job{Object: c.newJob(store, access, request)}
-	if err := c.Cached.Create(ctx, job.Object); err != nil {
+	if err := c.API.Create(ctx, job.Object); err != nil {
 		return nil, err
 	}
-	err = c.Cached.Create(ctx, &corev1.Secret{
+	err = c.API.Create(ctx, &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: c.Namespace, Name: job.Name(), Labels: kube.JobLabels(),
 			OwnerReferences: OwnedBy(job.Object, batchv1.SchemeGroupVersion.String(), "Job"),
@@ -101,7 +101,7 @@ func (c *Client) Start(ctx context.Context, store *v1alpha1.ImageStore, access A
 
 // Delete deletes a Job, and through the garbage collector its pod and its Secret.
 func (c *Client) Delete(ctx context.Context, job *Job) error {
-	err := c.Cached.Delete(ctx, job.Object, client.PropagationPolicy(metav1.DeletePropagationBackground))
+	err := c.API.Delete(ctx, job.Object, client.PropagationPolicy(metav1.DeletePropagationBackground))
 	if client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("delete Job %s: %w", job.Name(), err)
 	}

@@ -50,7 +50,7 @@ func (c *Client) shouldReplace(ctx context.Context, j *Job, access Access, timer
 	// Left alone, a Job that cannot start would meet its deadline, and its images would take the blame.
 	halfTime := time.Duration(min(*j.Object.Spec.ActiveDeadlineSeconds, 24*hourInSeconds)) * time.Second / 2
 	switch {
-	case !j.Uses(access):
+	case !j.HasSettingsOf(access):
 		return true
 	case !timer.DueOrRequeue(created.Add(slowStart)):
 		return false

@@ -64,8 +64,8 @@ func (j *Job) Name() string { return j.Object.Name }
 // Kind returns the kind of Job.
 func (j *Job) Kind() string { return j.Object.Labels[LabelKind] }
 
-// Uses reports whether the Job was created with the same settings as the access has.
-func (j *Job) Uses(access Access) bool {
+// HasSettingsOf reports whether the Job was created with the same settings as the access has.
+func (j *Job) HasSettingsOf(access Access) bool {
 	return j.Object.Annotations[annotationSettings] == access.Fingerprint
 }
 

@@ -16,12 +16,12 @@ import (
 // exitKilled is the exit code after SIGKILL.
 const exitKilled = 137
 
-// Outcome is how a Job ended. It has a Report or a Death, or neither if the manager ended it before it started.
+// Outcome is how a Job ended. Neither Report nor NoReport is set if the manager ended it before it started.
 type Outcome struct {
 	*Job
 	Report *work.Report
-	// Death says why the Job wrote no report.
-	Death *work.Fault
+	// NoReport says why the Job wrote no report.
+	NoReport *work.Fault
 	// Disrupted is true if the cluster took the pod away, through no fault of the work.
 	Disrupted bool
 }
@@ -46,7 +46,7 @@ func (o *Outcome) Failure() *work.Fault {
 	case o.Report != nil:
 		return o.Report.Failure
 	}
-	return o.Death
+	return o.NoReport
 }
 
 // outcome is nil while the Job may still write a report. It does not wait for the Job's Complete condition,
@@ -76,13 +76,13 @@ var notInReason = regexp.MustCompile(`[^A-Za-z]`)
 
 func (j *Job) died(reason, cause string) *Outcome {
 	if j.TimedOut() {
-		return &Outcome{Job: j, Death: deadlineExceeded()}
+		return &Outcome{Job: j, NoReport: deadlineExceeded()}
 	}
 	if j.Pod != nil && j.Pod.Status.Reason != "" {
 		reason = notInReason.ReplaceAllString(j.Pod.Status.Reason, "")
 		cause = j.Pod.Status.Message
 	}
-	return &Outcome{Job: j, Death: noAnswer(reason, cause), Disrupted: j.disrupted()}
+	return &Outcome{Job: j, NoReport: noAnswer(reason, cause), Disrupted: j.disrupted()}
 }
 
 func noAnswer(reason, cause string) *work.Fault {

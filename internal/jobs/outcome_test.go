@@ -50,6 +50,6 @@ func TestOtherEndsAreNoKill(t *testing.T) {
 func TestKubeletsReasonBecomesAValidCondition(t *testing.T) {
 	full := &Job{Object: &batchv1.Job{}, Pod: &corev1.Pod{Status: corev1.PodStatus{Phase: corev1.PodFailed, Reason: "OutOfephemeral-storage"}}}
 	end := full.died("JobFailed", "")
-	require.Equal(t, "OutOfephemeralstorage", end.Death.Reason)
+	require.Equal(t, "OutOfephemeralstorage", end.NoReport.Reason)
 	require.True(t, end.Disrupted, "a full node is not the image's fault")
 }

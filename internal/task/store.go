@@ -27,12 +27,11 @@ type Store struct {
 	Effects map[string]Effect
 	// Replaced is true if a probe has just found another or an emptied store at the same location.
 	Replaced bool
-	// Deferred is what Tasks have left for the loop to do once it has saved the status and deleted the ended Jobs.
-	Deferred []func(context.Context) error
+	// AfterSave has actions for when the status is next saved. Ended Jobs stay until those have succeeded.
+	AfterSave []func(context.Context) error
+	// AfterDelete has actions for when the ended Jobs are deleted, and so can never be finished again.
+	AfterDelete []func()
 }
-
-// Defer adds to Deferred. The action is dropped if the status cannot be saved.
-func (s *Store) Defer(action func(context.Context) error) { s.Deferred = append(s.Deferred, action) }
 
 // SetCondition sets any condition but Ready.
 func (s *Store) SetCondition(kind string, status metav1.ConditionStatus, reason, message string) {

@@ -17,10 +17,17 @@ import (
 type Task interface {
 	// Kinds are the kinds of Job whose outcomes Finish gets.
 	Kinds() []Kind
-	// Plan returns the Jobs to start now, within the slots. It is called even if there are none.
+	// Plan returns the Jobs to start now, within the slots. It is called even if there are none. The Jobs
+	// are started even if it also returns an error.
 	Plan(ctx context.Context, store *Store, slots Slots) (Plan, error)
 	// Finish records how a Job ended. It is called again if the loop fails before it has deleted the Job.
 	Finish(ctx context.Context, store *Store, outcome *jobs.Outcome) error
+}
+
+// Finalizer is a Task that keeps a finalizer on the ImageStore. SyncFinalizer runs first, so that no other
+// error can block it. If it returns true, the reconcile ends there.
+type Finalizer interface {
+	SyncFinalizer(ctx context.Context, store *Store) (stop bool, err error)
 }
 
 // Updater is a Task that keeps some status current. Update runs after Finish and before any Plan.
@@ -48,8 +55,8 @@ type Effect int
 const (
 	// Writes adds to the store.
 	Writes Effect = iota
-	// Checks can be stopped at any time, and done again.
-	Checks
+	// Preemptible only checks, so it can be stopped at any time and done again.
+	Preemptible
 	// ReleasesImages deletes the holds of the ClusterImages that are its subjects.
 	ReleasesImages
 	// ReleasesSnapshot deletes a snapshot and its holds.
@@ -64,8 +71,8 @@ type Slots struct {
 	Free int
 	// Reserved is how many of the last free slots are kept, so that a new image gets a Job at once.
 	Reserved int
-	// Unready is the number of free slots of a store that is not ready.
-	Unready int
+	// FreeWhileNotReady takes the place of Free while the store is not ready.
+	FreeWhileNotReady int
 }
 
 // Spare is the number of slots for work that can wait.
@@ -74,7 +81,7 @@ func (s Slots) Spare() int { return s.Free - s.Reserved }
 // Plan is what a Task wants to happen now.
 type Plan struct {
 	Jobs []Job
-	// Urgent asks the loop to stop a Job that only Checks, if that has the store's only slot, and to call Plan again.
+	// Urgent asks the loop to stop a Preemptible Job, if that has the store's only slot, and to call Plan again.
 	Urgent bool
 	// Exclusive keeps the Tasks of lower priority from being asked.
 	Exclusive bool
@@ -93,8 +100,8 @@ func (k Kind) NewJob(order any, subjects ...jobs.Subject) Job {
 	return Job{Request: jobs.Request{Name: jobs.NewName(k.Name), Kind: k.Name, Order: order, Subjects: subjects}}
 }
 
-// Start is the Plan with these Jobs.
-func Start(jobs ...Job) Plan { return Plan{Jobs: jobs} }
+// PlanOf returns the Plan with these Jobs.
+func PlanOf(jobs ...Job) Plan { return Plan{Jobs: jobs} }
 
 // RetainHint ends the message of a deletion that cannot go on.
 const RetainHint = " To let the object go and keep what has not been released yet, set spec.deletionPolicy to Retain."

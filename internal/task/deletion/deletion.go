@@ -67,13 +67,10 @@ func (t *Task) halt(s *task.Store, reason, message string) {
 
 // Plan takes the next step of a deletion. While something is in its way, the store goes on working.
 func (t *Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (task.Plan, error) {
-	plan := task.Plan{Exclusive: true}
-	if changed, err := t.syncFinalizer(ctx, s); err != nil || changed {
-		return plan, err // the change causes another reconcile
-	}
 	if s.DeletionTimestamp == nil {
 		return task.Plan{}, nil
 	}
+	plan := task.Plan{Exclusive: true}
 	if obstacle, err := findObstacle(ctx, s); err != nil {
 		return plan, err
 	} else if obstacle != nil {
@@ -85,7 +82,7 @@ func (t *Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (task.
 	case len(s.Active) > 0:
 	case failed != nil && !retention.MayDelete(s):
 		t.halt(s, failed.Reason, failed.Message)
-	case slots.Free <= 0:
+	case slots.Free <= 0, t.stageOf(s) == emptied:
 	case t.stageOf(s) == pruning:
 		plan.Jobs = []task.Job{retention.Prune.NewJob(nil)}
 	default:
@@ -112,9 +109,12 @@ func (t *Task) Finish(_ context.Context, s *task.Store, outcome *jobs.Outcome) e
 	return nil
 }
 
-// syncFinalizer keeps the finalizer for as long as there may be data to delete.
-func (t *Task) syncFinalizer(ctx context.Context, s *task.Store) (changed bool, _ error) {
+// SyncFinalizer keeps the finalizer for as long as there may be data to delete. A change causes another reconcile.
+func (t *Task) SyncFinalizer(ctx context.Context, s *task.Store) (stop bool, _ error) {
 	has := controllerutil.ContainsFinalizer(s.ImageStore, v1alpha1.Finalizer)
+	if s.DeletionTimestamp != nil && !has {
+		return true, nil
+	}
 	wanted := s.Spec.DeletionPolicy == v1alpha1.DeletionDelete
 	if wanted && s.DeletionTimestamp != nil {
 		going, err := kube.DefinitionGoing(ctx, s.Cluster.Live, "imagestores")
@@ -125,13 +125,13 @@ func (t *Task) syncFinalizer(ctx context.Context, s *task.Store) (changed bool, 
 	}
 	switch {
 	case has && !wanted:
-		err := kube.RemoveFinalizer(ctx, s.Cluster.Client, s.DeepCopy())
+		err := kube.RemoveFinalizer(ctx, s.Cluster.Client, s.ImageStore)
 		if err == nil {
 			t.stages.Delete(s.UID)
 		}
 		return true, err
 	case !has && wanted && s.Cluster.Installed(ctx):
-		return true, kube.AddFinalizer(ctx, s.Cluster.Client, s.DeepCopy())
+		return true, kube.AddFinalizer(ctx, s.Cluster.Client, s.ImageStore)
 	}
 	return false, nil
 }

@@ -48,7 +48,8 @@ func (*Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (plan ta
 		return task.Plan{}, err
 	}
 	if slots.Free <= 0 {
-		plan.Urgent = len(s.ActiveWith(task.Checks)) > 0 && slices.ContainsFunc(queue.Due(waiting, s.ImageStore, &s.Timer), queue.Item.Urgent)
+		plan.Urgent = s.Spec.MaxConcurrentJobs == 1 && len(s.ActiveWith(task.Preemptible)) > 0 &&
+			slices.ContainsFunc(queue.Due(waiting, s.ImageStore, &s.Timer), queue.Item.Urgent)
 		return plan, nil
 	}
 	for _, batch := range queue.Batches(queue.Due(waiting, s.ImageStore, &s.Timer), shares, slots.Free, slots.Reserved, s.Now) {
@@ -114,8 +115,8 @@ type claim struct {
 	order           work.Image
 }
 
-// claimBatch writes the Job's name into each image before the Job exists, and orders those for which that
-// worked. The write fails for an image that the cache had wrong, so none is exported twice.
+// claimBatch writes the Job's name into each image before the Job exists, and adds the claimed images to the
+// order. The write fails for an image that the cache had wrong, so none is exported twice.
 func claimBatch(ctx context.Context, s *task.Store, request *jobs.Request, batch []queue.Item) (start bool, err error) {
 	var order Order
 	if order.Registries, err = s.Cluster.Credentials.Registries(ctx, s.ImageStore, batch[0].Ref); err != nil {

@@ -23,10 +23,9 @@ import (
 // Finish changes only the images that the Job still has, so an answer that is read twice counts once.
 func (t *Task) Finish(ctx context.Context, s *task.Store, outcome *jobs.Outcome) error {
 	result := jobs.ResultOf[Result](outcome)
-	s.Defer(func(context.Context) error { // once the Job is deleted, it cannot count twice
+	s.AfterDelete = append(s.AfterDelete, func() {
 		t.meters.moved.WithLabelValues(s.Name).Add(float64(max(result.MovedBytes, 0)))
 		t.meters.saved.WithLabelValues(s.Name).Add(float64(max(result.SavedBytes, 0)))
-		return nil
 	})
 	return task.EachSubject(ctx, outcome.Job, func(ctx context.Context, index int, subject jobs.Subject) error {
 		var before, after *v1alpha1.ClusterImage
@@ -60,15 +59,15 @@ func (t *Task) Finish(ctx context.Context, s *task.Store, outcome *jobs.Outcome)
 
 // recordNoAnswer counts an attempt only if the image alone can be to blame.
 func recordNoAnswer(s *task.Store, image *v1alpha1.ClusterImage, outcome *jobs.Outcome) {
-	death := outcome.Death
+	cause := outcome.NoReport
 	if outcome.TimedOut() { // its report has only what it had finished by then
-		death = outcome.Failure()
+		cause = outcome.Failure()
 	}
 	switch {
-	case death == nil || outcome.Disrupted && !outcome.TimedOut():
+	case cause == nil || outcome.Disrupted && !outcome.TimedOut():
 		imagestate.Unanswered(image, s.Now)
 	case len(outcome.Subjects()) == 1:
-		imagestate.Failed(image, *death, s.Status.ID, s.Now)
+		imagestate.Failed(image, *cause, s.Status.ID, s.Now)
 	default:
 		imagestate.SharedJobDied(image, s.Now)
 	}
@@ -91,7 +90,7 @@ func recordOtherDigests(ctx context.Context, s *task.Store, before, after *v1alp
 		return nil
 	}
 	related, err := s.Cluster.ImagesWithDigest(ctx, s.Name, tag, left)
-	// A digest that only ran under the tag may be a twin, which its own tag has stored.
+	// A digest that only ran under the tag may belong to another tag of the same content, which has stored it.
 	stores := func(other v1alpha1.ClusterImage) bool {
 		return other.Status.Digest == left.String() && s.Has(&other) && !imagestate.Expired(&other)
 	}

@@ -23,14 +23,14 @@ func (Task) Kinds() []task.Kind { return []task.Kind{kind} }
 
 // Plan probes a store that is not ready, unless a probe of its current settings is under way.
 func (Task) Plan(_ context.Context, s *task.Store, slots task.Slots) (task.Plan, error) {
-	underWay := slices.ContainsFunc(s.ActiveOf(kind), func(job *jobs.Job) bool { return job.Uses(s.Access) })
-	if slots.Unready <= 0 || s.Access.Fault != nil || underWay {
+	underWay := slices.ContainsFunc(s.ActiveOf(kind), func(job *jobs.Job) bool { return job.HasSettingsOf(s.Access) })
+	if slots.FreeWhileNotReady <= 0 || s.Access.Fault != nil || underWay {
 		return task.Plan{}, nil
 	}
 	if next := s.Status.NextProbeAt; next != nil && !s.DueOrRequeue(next.Time) {
 		return task.Plan{}, nil
 	}
-	return task.Start(kind.NewJob(nil)), nil
+	return task.PlanOf(kind.NewJob(nil)), nil
 }
 
 func run(ctx context.Context, session *runner.Session) (work.Report, error) {
@@ -47,12 +47,12 @@ func run(ctx context.Context, session *runner.Session) (work.Report, error) {
 // Finish leaves a fault in the report to the loop, which handles that for every kind of Job.
 func (Task) Finish(_ context.Context, s *task.Store, outcome *jobs.Outcome) error {
 	switch report := outcome.Report; {
-	case !outcome.Uses(s.Access):
+	case !outcome.HasSettingsOf(s.Access):
 	case report != nil && report.Fault == nil && report.StoreID != "":
 		s.Replaced = s.Status.ID != "" && s.Status.ID != report.StoreID
 		storestate.Probed(s.ImageStore, report.StoreID, s.Access.Fingerprint, s.Now)
-	case outcome.Death != nil && !outcome.Disrupted:
-		storestate.Failed(s.ImageStore, *outcome.Death, s.Access.Fingerprint, s.Now)
+	case outcome.NoReport != nil && !outcome.Disrupted:
+		storestate.Failed(s.ImageStore, *outcome.NoReport, s.Access.Fingerprint, s.Now)
 	}
 	return nil
 }

@@ -88,11 +88,11 @@ func busyRepositories(ctx context.Context, s *task.Store) (sets.Set[string], err
 // mayBeStored reports whether a wanted digest failed to export without a Job having found that the store lacks it.
 func mayBeStored(image *v1alpha1.ClusterImage) bool {
 	return image.Status.Phase == v1alpha1.PhaseFailed && strings.Contains(image.Spec.Image, "@") && image.Status.Disuse == nil &&
-		!slices.Contains(searchedStore, kube.Ready(image.Status.Conditions).Reason)
+		!slices.Contains(reasonsAfterStoreLookup, kube.Ready(image.Status.Conditions).Reason)
 }
 
-// searchedStore are the failures of a registry after which an export looks in the store.
-var searchedStore = []string{work.NotFound, "Unauthorized", "Unreachable", "Untrusted", "RateLimited", imagestate.ReasonOnlyCopyDamaged}
+// reasonsAfterStoreLookup are the failures of a registry after which an export looks in the store.
+var reasonsAfterStoreLookup = []string{work.NotFound, "Unauthorized", "Unreachable", "Untrusted", "RateLimited", imagestate.ReasonOnlyCopyDamaged}
 
 // withoutSharedHolds returns the expired images whose holds no other ClusterImage needs. ClusterImages of one
 // reference share its holds, so all but the last to expire are deleted with no release.

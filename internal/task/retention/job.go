@@ -29,7 +29,7 @@ type PruneResult struct {
 }
 
 func runRelease(ctx context.Context, session *runner.Session, order ReleaseOrder) (work.Report, error) {
-	return runWhole(ctx, session, func(s *store.Store, _ *work.Report) error {
+	return runAllOrNothing(ctx, session, func(s *store.Store, _ *work.Report) error {
 		if order.Everything {
 			return s.ReleaseHolder(ctx, session.Holder)
 		}
@@ -52,7 +52,7 @@ func runRelease(ctx context.Context, session *runner.Session, order ReleaseOrder
 }
 
 func runPrune(ctx context.Context, session *runner.Session) (work.Report, error) {
-	return runWhole(ctx, session, func(s *store.Store, report *work.Report) error {
+	return runAllOrNothing(ctx, session, func(s *store.Store, report *work.Report) error {
 		garbage, err := prune.Run(ctx, s)
 		if garbage != nil {
 			report.Result = PruneResult{FreedBytes: garbage.Bytes}
@@ -65,8 +65,8 @@ func runPrune(ctx context.Context, session *runner.Session) (work.Report, error)
 	})
 }
 
-// runWhole runs work that succeeds or fails as a whole, and tells its own failure from the store's.
-func runWhole(ctx context.Context, session *runner.Session, do func(*store.Store, *work.Report) error) (work.Report, error) {
+// runAllOrNothing runs work that succeeds or fails as a whole, and tells its own failure from the store's.
+func runAllOrNothing(ctx context.Context, session *runner.Session, do func(*store.Store, *work.Report) error) (work.Report, error) {
 	s, err := session.Open(ctx)
 	if err != nil && ctx.Err() == nil {
 		return work.Report{}, err

@@ -51,7 +51,7 @@ func (Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (task.Pla
 		job.Claim = func(ctx context.Context, request *jobs.Request) (bool, error) {
 			return claim(ctx, s, request, images[:min(len(images), maxReleaseImages)])
 		}
-		return task.Start(job), nil
+		return task.PlanOf(job), nil
 	case s.Status.PruneOwed:
 		return planPrune(ctx, s)
 	}
@@ -59,6 +59,7 @@ func (Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (task.Pla
 }
 
 // MayDelete reports whether no other Job deletes from the store, and the delay after a failed one is over.
+// If only that delay is in the way, it asks for a reconcile at its end.
 func MayDelete(s *task.Store) bool {
 	next := s.Status.NextPruneAt
 	return s.Ready() && (next == nil || s.DueOrRequeue(next.Time)) && len(s.ActiveWith(task.ReleasesImages, task.ReleasesSnapshot, task.Prunes)) == 0
@@ -90,18 +91,18 @@ func planPrune(ctx context.Context, s *task.Store) (task.Plan, error) {
 	if err != nil || slices.ContainsFunc(queued, wantedAgain) {
 		return task.Plan{}, err
 	}
-	return task.Start(Prune.NewJob(nil)), nil
+	return task.PlanOf(Prune.NewJob(nil)), nil
 }
 
 // Succeeded reports whether a release or a prune has done all its work, on the store as it is set up now.
 func Succeeded(s *task.Store, outcome *jobs.Outcome) bool {
-	return !outcome.Interrupted() && outcome.Uses(s.Access) && outcome.Failure() == nil
+	return !outcome.Interrupted() && outcome.HasSettingsOf(s.Access) && outcome.Failure() == nil
 }
 
 // Finish implements task.Task.
 func (Task) Finish(ctx context.Context, s *task.Store, outcome *jobs.Outcome) error {
 	if !Succeeded(s, outcome) {
-		if !outcome.Interrupted() && outcome.Uses(s.Access) {
+		if !outcome.Interrupted() && outcome.HasSettingsOf(s.Access) {
 			backOff(s, outcome)
 		}
 		return nil

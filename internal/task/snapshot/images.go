@@ -132,7 +132,7 @@ type imageState struct {
 	fault  *work.Fault
 	// message is what the ClusterImage says while it is awaited.
 	message string
-	// running is true if only a node's word ties the digest to the tag, and otherName may then explain it otherwise.
+	// running and otherName are those of Image.
 	running   bool
 	otherName string
 }
@@ -158,7 +158,7 @@ func (r *reconcile) stateOf(ctx context.Context, w wanted) (imageState, error) {
 }
 
 func (r *reconcile) follow(ctx context.Context, ref imageref.Ref, w wanted) (imageState, error) {
-	before, err := r.recordOf(ctx, ref, w)
+	before, err := r.clusterImageOf(ctx, ref, w)
 	if err != nil {
 		return imageState{}, err
 	}
@@ -188,7 +188,7 @@ func (r *reconcile) follow(ctx context.Context, ref imageref.Ref, w wanted) (ima
 	return imageState{fault: &work.Fault{Reason: ready.Reason, Message: ready.Message}}, nil
 }
 
-func (r *reconcile) recordOf(ctx context.Context, ref imageref.Ref, w wanted) (*v1alpha1.ClusterImage, error) {
+func (r *reconcile) clusterImageOf(ctx context.Context, ref imageref.Ref, w wanted) (*v1alpha1.ClusterImage, error) {
 	image := &v1alpha1.ClusterImage{}
 	name := kube.ImageName(r.store.Name, ref)
 	if err := r.Client.Get(ctx, client.ObjectKey{Name: name}, image); !apierrors.IsNotFound(err) {

@@ -46,8 +46,9 @@ type Description struct {
 type Image struct {
 	Reference string `json:"reference"`
 	Digest    string `json:"digest,omitempty"`
-	// Running is true if only a node's report ties the digest to the tag. OtherName may then explain it otherwise.
-	Running   bool   `json:"running,omitempty"`
+	// Running is true if only a node's report ties the digest to the tag.
+	Running bool `json:"running,omitempty"`
+	// OtherName is another reference that a running digest may belong to.
 	OtherName string `json:"otherName,omitempty"`
 	// Namespaces are those that refer to the image.
 	Namespaces []string `json:"namespaces,omitempty"`

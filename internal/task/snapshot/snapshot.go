@@ -75,7 +75,7 @@ func (Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (plan tas
 		}
 		next, err := nextJob(ctx, s, cached)
 		if kube.IgnoreStale(err) != nil {
-			return task.Plan{}, err
+			return plan, err
 		}
 		if next != nil {
 			plan.Jobs = append(plan.Jobs, *next)
@@ -130,7 +130,7 @@ func partsOf(ctx context.Context, s *task.Store, export *v1alpha1.ClusterImageEx
 
 // Finish implements task.Task.
 func (Task) Finish(ctx context.Context, s *task.Store, outcome *jobs.Outcome) error {
-	if len(outcome.Subjects()) == 0 || !outcome.Uses(s.Access) {
+	if len(outcome.Subjects()) == 0 || !outcome.HasSettingsOf(s.Access) {
 		return nil
 	}
 	return withExportOf(ctx, s, outcome.Job, func(export *v1alpha1.ClusterImageExport) error {
@@ -140,7 +140,7 @@ func (Task) Finish(ctx context.Context, s *task.Store, outcome *jobs.Outcome) er
 			countFailure(export, outcome, s.Now)
 		case outcome.Kind() == drop.Name:
 			s.Status.PruneOwed = true
-			s.Defer(func(ctx context.Context) error { // the export must not go before the prune is on record
+			s.AfterSave = append(s.AfterSave, func(ctx context.Context) error { // the export must not go before the prune is on record
 				return withExportOf(ctx, s, outcome.Job, func(export *v1alpha1.ClusterImageExport) error {
 					return kube.RemoveFinalizer(ctx, s.Cluster.Client, export)
 				})

@@ -21,7 +21,7 @@ import (
 	"github.com/imagevault/imagevault/internal/work"
 )
 
-var kind = task.Kind{Name: "source", Effect: task.Checks, Run: runner.WithOrder(run)}
+var kind = task.Kind{Name: "source", Effect: task.Preemptible, Run: runner.WithOrder(run)}
 
 // Task implements task.Task.
 type Task struct{}
@@ -65,7 +65,7 @@ func (Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (task.Pla
 	status.Current = &v1alpha1.SourcePage{
 		StartedAt: metav1.NewTime(s.Now), Job: job.Name, End: page[taken-1].cursor, Images: int32(taken), Total: int32(len(images)),
 	}
-	return task.Start(job), nil
+	return task.PlanOf(job), nil
 }
 
 // pageIsDue follows each page with its share of the interval, so that all pages together fill one.

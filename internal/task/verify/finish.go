@@ -85,7 +85,7 @@ func addFinding(round *v1alpha1.VerifyProgress, count *int32, name string, fault
 
 // faultOn says why an image is not known to be sound.
 func faultOn(outcome *jobs.Outcome, findings *work.Findings, index int) work.Fault {
-	if fault := cmp.Or(findings.FaultOn(index), outcome.Death); fault != nil {
+	if fault := cmp.Or(findings.FaultOn(index), outcome.NoReport); fault != nil {
 		return *fault
 	}
 	switch findings.VerdictOn(index) {

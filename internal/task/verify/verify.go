@@ -22,8 +22,8 @@ import (
 const reasonSound = "Sound"
 
 var (
-	hashing  = task.Kind{Name: "verify", Effect: task.Checks, Run: runner.WithOrder(checkContent)}
-	presence = task.Kind{Name: "check", Effect: task.Checks, Run: runner.WithOrder(checkPresence)}
+	hashing  = task.Kind{Name: "verify", Effect: task.Preemptible, Run: runner.WithOrder(checkContent)}
+	presence = task.Kind{Name: "check", Effect: task.Preemptible, Run: runner.WithOrder(checkPresence)}
 )
 
 // Task implements task.Task.
@@ -95,7 +95,7 @@ func (Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (task.Pla
 	job := kind.NewJob(order, subjects...)
 	round.Job = job.Name
 	round.JobEnd = page[len(page)-1].cursor
-	return task.Start(job), nil
+	return task.PlanOf(job), nil
 }
 
 func endRound(s *task.Store) {
@@ -123,7 +123,7 @@ func setVerified(s *task.Store, status metav1.ConditionStatus, reason, message s
 		return
 	}
 	s.SetCondition(v1alpha1.ConditionVerified, status, reason, message)
-	s.Defer(func(ctx context.Context) error {
+	s.AfterSave = append(s.AfterSave, func(ctx context.Context) error {
 		eventType := corev1.EventTypeWarning
 		if status == metav1.ConditionTrue {
 			eventType = corev1.EventTypeNormal
