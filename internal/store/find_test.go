@@ -2,12 +2,14 @@ package store
 
 import (
 	"context"
-	"github.com/imagevault/imagevault/internal/manifest"
+	"slices"
+	"testing"
+
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/stretchr/testify/require"
-	"slices"
-	"testing"
+
+	"github.com/imagevault/imagevault/internal/manifest"
 )
 
 func TestChildOfAnOmittedIndexIsNotTakenForKept(t *testing.T) {
