@@ -23,9 +23,19 @@ linters:
     depguard:
       rules:
         webhook:
-          files: ["${base-path}/webhook/**"]
+          files:
+            - "${base-path}/webhook/**"
+            - "${base-path}/internal/{bypass,coverage,inventory,paging,podpatch,verdict,webhookconfig}/**"
           deny:
             - {pkg: github.com/imagevault/imagevault/exporter, desc: the pod side and the store side meet only in the API objects}
+        admission:
+          files: ["${base-path}/webhook/internal/admission/**"]
+          deny:
+            - {pkg: k8s.io/client-go, desc: &noclient "admission answers from the inventory, and has no client"}
+            - {pkg: sigs.k8s.io/controller-runtime, desc: *noclient}
+            - {pkg: github.com/imagevault/imagevault/internal/bypass, desc: *noclient}
+            - {pkg: github.com/imagevault/imagevault/internal/kube, desc: *noclient}
+            - {pkg: github.com/imagevault/imagevault/webhook, desc: *noclient}
         exporter:
           files: ["${base-path}/exporter/**"]
           deny:
@@ -33,6 +43,7 @@ linters:
         bytes:
           files:
             - "${base-path}/internal/**"
+            - "!${base-path}/internal/{bypass,coverage,inventory,paging,podpatch,verdict,webhookconfig}/**"
             - "!${base-path}/internal/{imagestate,policy,keyring,kube,kubetest,workload}/**"
           deny:
             - {pkg: k8s.io/api, desc: &standalone "code that moves bytes runs in Jobs and on the command line, with no cluster"}
@@ -46,6 +57,13 @@ linters:
             - {pkg: github.com/imagevault/imagevault/internal/keyring, desc: *standalone}
             - {pkg: github.com/imagevault/imagevault/internal/kube, desc: *standalone}
             - {pkg: github.com/imagevault/imagevault/internal/policy, desc: *standalone}
+            - {pkg: github.com/imagevault/imagevault/internal/bypass, desc: *standalone}
+            - {pkg: github.com/imagevault/imagevault/internal/coverage, desc: *standalone}
+            - {pkg: github.com/imagevault/imagevault/internal/inventory, desc: *standalone}
+            - {pkg: github.com/imagevault/imagevault/internal/paging, desc: *standalone}
+            - {pkg: github.com/imagevault/imagevault/internal/podpatch, desc: *standalone}
+            - {pkg: github.com/imagevault/imagevault/internal/verdict, desc: *standalone}
+            - {pkg: github.com/imagevault/imagevault/internal/webhookconfig, desc: *standalone}
     errcheck:
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
     nolintlint:

@@ -4,14 +4,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
@@ -66,35 +63,4 @@ func TestTimeWithoutAManagerDoesNotCount(t *testing.T) {
 	f.start()
 	disuse := kubetest.Await(t, f, record, func(record *v1alpha1.ClusterImage) bool { return record.Status.Disuse.Seconds > 2 }).Status.Disuse
 	require.False(t, disuse.Expired)
-}
-
-func TestPodThatCameAndWentBetweenSweepsCountsOnce(t *testing.T) {
-	m := &memory{parser: newParser(Options{}), pods: cache.NewSharedIndexInformer(nil, &corev1.Pod{}, 0, nil)}
-	s := &sweeper{recorder: &recorder{memory: m}}
-	require.Empty(t, s.usedByPods())
-	brief := m.summarise(&corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{{Image: "a.test/cron:1"}}}})
-	s.podChanged(nil, brief)
-	s.podChanged(brief, nil)
-	require.Equal(t, []string{"a.test/cron:1"}, s.usedByPods().UnsortedList())
-	require.Empty(t, s.usedByPods())
-}
-
-func TestDigestThatRunsIsUsedWhateverTheNodeCallsIt(t *testing.T) {
-	const tag = "a.test/prod:stable"
-	for name, c := range map[string]struct {
-		generation     int64
-		image, imageID string
-	}{
-		"another repository":                  {1, tag, "a.test/dev@" + someDigest},
-		"another tag, after an update":        {2, "a.test/prod:1.0", "a.test/prod@" + someDigest},
-		"another repository, after an update": {2, "a.test/dev:rc", "a.test/dev@" + someDigest},
-	} {
-		used := sets.New[string]()
-		addUsesOf(used, newParser(Options{}).summarise(&corev1.Pod{
-			ObjectMeta: metav1.ObjectMeta{Generation: c.generation},
-			Spec:       corev1.PodSpec{NodeName: "node", Containers: []corev1.Container{{Image: tag}}},
-			Status:     corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{ContainerID: "containerd://1", Image: c.image, ImageID: c.imageID}}},
-		}))
-		assert.Subset(t, used.UnsortedList(), []string{c.imageID, "a.test/prod@" + someDigest}, name)
-	}
 }

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/bypass"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
 )
@@ -49,7 +50,7 @@ func TestNothingOnAPodGetsItPastEnforce(t *testing.T) {
 	f.addPolicy("default", enforce)
 	forged := f.pod("registry.test/app:1")
 	forged.Labels = kube.JobLabels()
-	forged.Annotations = map[string]string{annotationBypasses: `{"` + f.namespace + `":{"expires":"2999-01-01T00:00:00Z"}}`}
+	forged.Annotations = map[string]string{bypass.Annotation: `{"` + f.namespace + `":{"expires":"2999-01-01T00:00:00Z"}}`}
 	forged.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: v1alpha1.SchedulingGate}}
 	forged.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: forged.Spec.Containers[0].Name, ContainerID: "containerd://1"}}
 	require.ErrorContains(t, f.Create(t.Context(), forged), "admits only images that are backed up")

@@ -17,6 +17,13 @@ import (
 	"github.com/imagevault/imagevault/internal/ticket"
 )
 
+// The chart and the manual know these names.
+const (
+	keySecret  = "imagevault-rescue"
+	keyField   = "key"
+	canaryName = "imagevault-canary"
+)
+
 // failPull plays a kubelet that cannot pull the first container's image, and runs the others.
 func (f *fixture) failPull(pod *corev1.Pod) {
 	kubetest.EditStatus(f.t, f, pod, func(pod *corev1.Pod) {

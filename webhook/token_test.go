@@ -16,13 +16,12 @@ import (
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
+	"github.com/imagevault/imagevault/internal/webhookconfig"
 )
 
 // post sends the webhook a review of a pod with the image, as any pod of the cluster could.
 func (f *fixture) post(path, image string) {
-	var made review
-	made.Request.Namespace, made.Request.Object = f.namespace, f.pod(image)
-	body, err := json.Marshal(made)
+	body, err := json.Marshal(map[string]any{"request": map[string]any{"namespace": f.namespace, "object": f.pod(image)}})
 	require.NoError(f.t, err)
 	bundle, _ := f.endpoint.CABundle(f.t.Context(), nil)
 	trust := &tls.Config{RootCAs: x509.NewCertPool(), ServerName: kube.Name + "." + f.own + ".svc"}
@@ -35,27 +34,29 @@ func (f *fixture) post(path, image string) {
 }
 
 func (f *fixture) token() string {
-	validating, _, err := getConfigurations(f.t.Context(), f)
+	validating, _, err := webhookconfig.Get(f.t.Context(), f)
 	require.NoError(f.t, err)
-	return validating.Annotations[annotationToken]
+	return validating.Annotations[webhookconfig.AnnotationToken]
 }
 
 func TestOnlyAReviewWithTheTokenRecordsAnything(t *testing.T) {
 	f := newFixture(t)
 	f.addPolicy("default", v1alpha1.ImagePolicySpec{Mode: v1alpha1.ModeWarn})
 	token := f.token()
-	for _, path := range []string{recordPath, advisePath, validatePath, mutatePath} {
+	for _, path := range []string{webhookconfig.RecordPath, webhookconfig.AdvisePath, webhookconfig.ValidatePath, webhookconfig.MutatePath} {
 		f.post(path+"default", "registry.test/forged:1")
 		f.post(path+"default/"+token[1:], "registry.test/forged:2")
 	}
-	f.post(recordPath+"default/"+token, "registry.test/genuine:1")
+	f.post(webhookconfig.RecordPath+"default/"+token, "registry.test/genuine:1")
 	f.awaitRecord("registry.test/genuine:1")
 	require.Equal(t, []string{"registry.test/genuine:1"}, f.recorded())
 	kubetest.AwaitMetrics(t, f.metrics, fmt.Sprintf(`imagevault_would_deny_total{pod_namespace=%q} 1`, f.namespace)) // the pod of f.recorded
 
-	validating, _, err := getConfigurations(t.Context(), f)
+	validating, _, err := webhookconfig.Get(t.Context(), f)
 	require.NoError(t, err)
-	kubetest.Edit(t, f, validating, func(c *admissionv1.ValidatingWebhookConfiguration) { delete(c.Annotations, annotationToken) })
+	kubetest.Edit(t, f, validating, func(c *admissionv1.ValidatingWebhookConfiguration) {
+		delete(c.Annotations, webhookconfig.AnnotationToken)
+	})
 	kubetest.Await(t, f, validating, func(c *admissionv1.ValidatingWebhookConfiguration) bool {
 		return !strings.Contains(*c.Webhooks[0].ClientConfig.Service.Path, token)
 	})

@@ -127,7 +127,7 @@ func TestImagesOfALaterInjectorAreWaitedFor(t *testing.T) {
 	f.Add(t, f.pod("registry.test/app:1"))
 	f.export("registry.test/app:1")
 	f.awaitAdmitted(f.pod("registry.test/app:1"))
-	f.addInjector(patch{{"add", "/spec/initContainers", []corev1.Container{{Name: "proxy", Image: "registry.test/proxy:1"}}}})
+	f.addInjector(`[{"op": "add", "path": "/spec/initContainers", "value": [{"name": "proxy", "image": "registry.test/proxy:1"}]}]`)
 
 	kubetest.Eventually(t, "the injector is called", func() bool {
 		pod := f.pod("registry.test/app:1")
@@ -139,10 +139,14 @@ func TestImagesOfALaterInjectorAreWaitedFor(t *testing.T) {
 }
 
 // addInjector adds a mutating webhook that the API server calls after ours.
-func (f *fixture) addInjector(changes patch) {
+func (f *fixture) addInjector(patch string) {
 	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if in, err := readReview(r.Body); assert.NoError(f.t, err) {
-			assert.NoError(f.t, json.NewEncoder(w).Encode(decision{patch: changes}.review(in.Request.UID)))
+		var review admissionv1.AdmissionReview
+		if assert.NoError(f.t, json.NewDecoder(r.Body).Decode(&review)) {
+			review.Response = &admissionv1.AdmissionResponse{
+				UID: review.Request.UID, Allowed: true, Patch: []byte(patch), PatchType: new(admissionv1.PatchTypeJSONPatch),
+			}
+			assert.NoError(f.t, json.NewEncoder(w).Encode(review))
 		}
 	}))
 	f.t.Cleanup(server.Close)

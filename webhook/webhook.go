@@ -1,5 +1,12 @@
-// Package webhook is the pod side of the manager: admission, the watch over pods that catches what
-// admission did not see, the release of pods that wait, and the rescue of those that cannot pull.
+// Package webhook is the pod side of the manager. Setup wires its parts, which share one read-only
+// inventory of the cluster:
+//
+//   - registrar tells the API server which pods to send to the webhook
+//   - admission answers those calls, and warner reports what Enforce would have denied
+//   - capture turns the images that pods ask for, and those that run, into ClusterImages
+//   - gate lifts the scheduling gate of a pod once its images are exported
+//   - rescue points containers that cannot pull their image at the stored copy
+//   - disuse counts how long nothing has referred to each image
 package webhook
 
 import (
@@ -7,15 +14,22 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
 
+	"github.com/imagevault/imagevault/internal/coverage"
 	"github.com/imagevault/imagevault/internal/imageref"
-	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/inventory"
+	"github.com/imagevault/imagevault/webhook/internal/admission"
+	"github.com/imagevault/imagevault/webhook/internal/capture"
+	"github.com/imagevault/imagevault/webhook/internal/disuse"
+	"github.com/imagevault/imagevault/webhook/internal/gate"
+	"github.com/imagevault/imagevault/webhook/internal/registrar"
+	"github.com/imagevault/imagevault/webhook/internal/rescue"
+	"github.com/imagevault/imagevault/webhook/internal/warner"
 )
 
 // Options describe the installation.
@@ -23,29 +37,25 @@ type Options struct {
 	// Namespace and Port are those of the webhook's Service.
 	Namespace string
 	Port      int32
-	// CABundle returns what the API server must trust, given what it trusts now.
+	// CABundle returns the CA certificates that the API server must trust, given those that it trusts now.
 	CABundle func(ctx context.Context, published []byte) ([]byte, error)
-	// ExemptNamespaces are never held back, beside those that always are.
+	// ExemptNamespaces are never held back. Nor are Namespace, kube-system and cert-manager.
 	ExemptNamespaces []string
-	// PatchPods says that the manager has the right to, which lifting a gate takes.
+	// PatchPods is true if RBAC lets the manager patch pods. Wait mode and rescue need it.
 	PatchPods bool
-	// MaxPendingImages bounds one namespace's records that were never exported; 0 for no limit.
+	// MaxPendingImages limits how many never-exported ClusterImages one namespace may cause. 0 means no limit.
 	MaxPendingImages int
-	// RescueAddress is the host[:port] at which nodes reach `serve`, if it runs.
+	// RescueAddress is the host[:port] at which nodes reach `serve`. Leave it empty if that does not run.
 	RescueAddress string
 	// Draining is closed a moment before the server stops.
 	Draining <-chan struct{}
-	Metrics  prometheus.Registerer
-}
-
-// exempt lists the namespaces that the cluster, or imagevault itself, cannot come up without.
-func (o Options) exempt() []string {
-	return slices.Concat([]string{o.Namespace, metav1.NamespaceSystem, "cert-manager"}, o.ExemptNamespaces)
+	// Metrics may be nil.
+	Metrics prometheus.Registerer
 }
 
 func (o Options) validate() error {
 	for _, name := range o.ExemptNamespaces {
-		// The API server would refuse every entry for it, and no policy would come into force.
+		// The API server would refuse every webhook entry that names it, and no policy would come into force.
 		if len(validation.IsDNS1123Label(name)) > 0 {
 			return fmt.Errorf("exempt namespace %q is not a namespace's name; patterns are not supported", name)
 		}
@@ -56,34 +66,53 @@ func (o Options) validate() error {
 	return nil
 }
 
+func (o Options) installation() inventory.Installation {
+	return inventory.Installation{
+		OwnNamespace:     o.Namespace,
+		ExemptNamespaces: o.ExemptNamespaces,
+		PatchPods:        o.PatchPods,
+		MaxPendingImages: o.MaxPendingImages,
+		RescueAddress:    o.RescueAddress,
+	}
+}
+
 // Setup adds the pod side to the manager.
 func Setup(ctx context.Context, mgr ctrl.Manager, options Options) error {
 	if err := options.validate(); err != nil {
 		return err
 	}
-	memory, err := newMemory(ctx, mgr, options)
+	watch, err := inventory.NewWatch(ctx, mgr, options.installation(), clock.RealClock{})
 	if err != nil {
 		return err
 	}
-	recorder := newRecorder(mgr.GetClient(), mgr.GetAPIReader(), memory)
-	warner := newWarner(mgr, options.Metrics)
-	admitter := &admitter{recorder, warner}
-	for path, decide := range map[string]decider{
-		recordPath: admitter.record, advisePath: admitter.advise, validatePath: admitter.validate, mutatePath: admitter.mutate,
-	} {
-		mgr.GetWebhookServer().Register(path+"{policy}", admitter.serve(decide))
-		mgr.GetWebhookServer().Register(path+"{policy}/{token}", admitter.serve(decide))
+	recorder, err := capture.Setup(mgr, watch)
+	if err != nil {
+		return err
 	}
+	warnings, err := warner.Setup(mgr, watch, options.Metrics)
+	if err != nil {
+		return err
+	}
+	admission.New(admission.Config{
+		Inventory: watch.Inventory,
+		Ready:     watch.Ready,
+		Recorder:  recorder,
+		Warner:    warnings,
+		Draining:  options.Draining,
+		Metrics:   options.Metrics,
+		Log:       mgr.GetLogger().WithName("admission"),
+	}).Register(mgr.GetWebhookServer().Register)
 	return errors.Join(
-		mgr.AddReadyzCheck("caches", func(*http.Request) error { return memory.ready() }),
-		mgr.Add(kube.OnEveryReplica(recorder.run)),
-		mgr.Add(kube.OnEveryReplica(warner.run)),
-		memory.listen(memory.namespaces, onChange(warner.namespaceChanged)),
-		setupCapture(mgr, recorder),
-		setupReleaser(mgr, recorder),
-		setupSweeper(mgr, recorder),
-		setupRescue(mgr, memory),
-		setupGauges(mgr, memory),
-		setupRegistrar(mgr, options),
+		mgr.AddReadyzCheck("caches", func(*http.Request) error { return watch.Ready() }),
+		gate.Setup(mgr, watch, recorder),
+		disuse.Setup(mgr, watch),
+		rescue.Setup(mgr, watch, options.Metrics),
+		coverage.SetupGauges(mgr, watch, options.Metrics),
+		registrar.Setup(mgr, registrar.Config{
+			Installation: options.installation(),
+			Port:         options.Port,
+			CABundle:     options.CABundle,
+			Clock:        watch.Inventory.Clock,
+		}),
 	)
 }

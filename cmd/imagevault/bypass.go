@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/imagevault/imagevault/webhook"
+	"github.com/imagevault/imagevault/internal/bypass"
 )
 
 func newBypassCommand() *cobra.Command {
@@ -37,13 +37,13 @@ func newBypassCommand() *cobra.Command {
 			if err := c.Get(command.Context(), client.ObjectKey{Name: namespace}, &corev1.Namespace{}); err != nil {
 				return err
 			}
-			bypass := webhook.Bypass{Reason: reason, Expires: time.Now().Add(duration).UTC().Round(time.Second)}
-			released, err := bypass.Open(command.Context(), c, namespace)
+			opened := bypass.Bypass{Reason: reason, Expires: time.Now().Add(duration).UTC().Round(time.Second)}
+			lifted, err := opened.Open(command.Context(), c, namespace)
 			if err != nil {
 				return err
 			}
 			fmt.Fprintf(command.OutOrStdout(), "Namespace %s is open until %s. Waiting pods released: %d.\n",
-				namespace, bypass.Expires.Format(time.RFC3339), released)
+				namespace, opened.Expires.Format(time.RFC3339), lifted)
 			return nil
 		},
 	}

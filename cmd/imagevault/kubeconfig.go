@@ -23,9 +23,10 @@ type kubeconfigFlags struct {
 }
 
 func (f *kubeconfigFlags) addTo(command *cobra.Command) {
-	flags, names := command.Flags(), clientcmd.RecommendedConfigOverrideFlags("")
+	flags := command.Flags()
+	names := clientcmd.RecommendedConfigOverrideFlags("")
 	flags.StringVar(&f.path, "kubeconfig", "", "the kubeconfig `file` to use")
-	// A flag with no name is left out. Commands say what a namespace means to them, and API servers take no passwords.
+	// A flag with no name is left out. Each command defines its own --namespace, and API servers take no passwords.
 	names.ContextOverrideFlags.Namespace.LongName = ""
 	names.AuthOverrideFlags.Username.LongName, names.AuthOverrideFlags.Password.LongName = "", ""
 	clientcmd.BindOverrideFlags(&f.overrides, flags, names)

@@ -36,7 +36,8 @@ const (
 	healthAddr  = ":8081"
 )
 
-// drainTime covers the moment in which the API server still calls a pod that has left its Service.
+// drainTime is how long the manager keeps serving after it is told to stop. The API server goes on
+// calling a pod for a moment after it has left its Service.
 const drainTime = 3 * time.Second
 
 type managerFlags struct {
@@ -80,7 +81,8 @@ func (f *managerFlags) run(ctx context.Context) error {
 	ctrl.SetLogger(logger)
 	klog.SetLogger(logger)
 
-	f.certs.Namespace, f.certs.Metrics = f.namespace, metrics.Registry
+	f.certs.Namespace = f.namespace
+	f.certs.Metrics = metrics.Registry
 	certificate, err := certs.NewServer(f.certs)
 	if err != nil {
 		return err
@@ -92,8 +94,11 @@ func (f *managerFlags) run(ctx context.Context) error {
 	if err := f.completeExporter(ctx, mgr.GetAPIReader()); err != nil {
 		return err
 	}
-	f.webhook.Namespace, f.webhook.Port, f.webhook.CABundle = f.namespace, webhookPort, certificate.Bundle
-	f.webhook.Draining, f.webhook.Metrics = ctx.Done(), metrics.Registry
+	f.webhook.Namespace = f.namespace
+	f.webhook.Port = webhookPort
+	f.webhook.CABundle = certificate.Bundle
+	f.webhook.Draining = ctx.Done()
+	f.webhook.Metrics = metrics.Registry
 	f.exporter.Metrics = metrics.Registry
 	if err := errors.Join(
 		certs.Setup(mgr, certificate),
@@ -134,7 +139,8 @@ func (f *managerFlags) completeExporter(ctx context.Context, live client.Reader)
 	if err := live.Get(ctx, client.ObjectKey{Name: metav1.NamespaceSystem}, &system); err != nil {
 		return fmt.Errorf("identify the cluster: %w", err)
 	}
-	f.exporter.Namespace, f.exporter.Holder = f.namespace, cmp.Or(f.clusterName, string(system.UID))
+	f.exporter.Namespace = f.namespace
+	f.exporter.Holder = cmp.Or(f.clusterName, string(system.UID))
 	if f.trustedCAFile == "" {
 		return nil
 	}

@@ -6,9 +6,10 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
+	"k8s.io/utils/clock"
 
+	"github.com/imagevault/imagevault/internal/coverage"
 	"github.com/imagevault/imagevault/internal/store"
-	"github.com/imagevault/imagevault/webhook"
 )
 
 // errIncomplete has an exit status of its own, so that a script can tell "no" from "cannot tell".
@@ -23,7 +24,7 @@ type statusFlags struct {
 
 type statusReport struct {
 	Complete bool `json:"complete"`
-	*webhook.Coverage
+	*coverage.Coverage
 	Store *storeUsage `json:"store,omitempty"`
 }
 
@@ -67,13 +68,13 @@ func (f *statusFlags) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	coverage, err := webhook.ReadCoverage(cmd.Context(), c, f.namespace)
+	found, err := coverage.Read(cmd.Context(), c, f.namespace, clock.RealClock{})
 	if err != nil {
 		return fmt.Errorf("read the cluster: %w", err)
 	}
-	total := coverage.Total
+	total := found.Total
 	backedUp := total.Missing == 0 && (total.NotSelected == 0 || f.selectedOnly)
-	report := statusReport{Coverage: coverage, Complete: backedUp && !coverage.HoldsBack()}
+	report := statusReport{Coverage: found, Complete: backedUp && !found.HoldsBack()}
 	// A store that cannot be read must not cost the rest of the report.
 	var storeErr error
 	if report.Store, storeErr = f.readStore(cmd.Context()); f.output == "json" {

@@ -11,7 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/imagevault/imagevault/webhook"
+	"github.com/imagevault/imagevault/internal/coverage"
 )
 
 // statusPage aligns the cells of consecutive lines.
@@ -20,19 +20,19 @@ type statusPage struct{ *tabwriter.Writer }
 func writeStatus(out io.Writer, report statusReport) error {
 	page := statusPage{tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)}
 	page.summary(report.Coverage)
-	statusSection(page, "", "NAMESPACE\tIMAGES\tBACKED UP\tMISSING\tNOT SELECTED", report.Namespaces, func(n webhook.NamespaceTally) {
+	statusSection(page, "", "NAMESPACE\tIMAGES\tBACKED UP\tMISSING\tNOT SELECTED", report.Namespaces, func(n coverage.NamespaceTally) {
 		page.line(n.Namespace, n.Images, n.BackedUp, n.Missing, n.NotSelected)
 	})
 	page.heldBack(report.HeldBack)
 	statusSection(page, "Not backed up", "", report.Gaps, page.gap)
 	statusSection(page, "Recently denied: a pod was held back for these, but no workload was found that waits for them",
-		"IMAGE\tSTORE\tREASON\tDENIED AT\tCLUSTERIMAGE", report.RecentlyDenied, func(d webhook.DeniedImage) {
+		"IMAGE\tSTORE\tREASON\tDENIED AT\tCLUSTERIMAGE", report.RecentlyDenied, func(d coverage.DeniedImage) {
 			page.line(d.Image, d.Store, d.Reason, d.DeniedAt.Format(time.RFC3339), d.ClusterImage)
 		})
-	statusSection(page, "Last copies: their registries no longer offer these", "IMAGE\tSTORE\tREASON", report.LastCopies, func(c webhook.LastCopy) {
+	statusSection(page, "Last copies: their registries no longer offer these", "IMAGE\tSTORE\tREASON", report.LastCopies, func(c coverage.LastCopy) {
 		page.line(c.Image, c.Store, c.Reason)
 	})
-	statusSection(page, "Rescued: these use the stored copy", "NAMESPACE\tWORKLOAD\tPODS\tIMAGE", report.Rescued, func(r webhook.RescuedWorkload) {
+	statusSection(page, "Rescued: these use the stored copy", "NAMESPACE\tWORKLOAD\tPODS\tIMAGE", report.Rescued, func(r coverage.RescuedWorkload) {
 		page.line(r.Namespace, r.Workload, r.Pods, r.Image)
 	})
 	statusSection(page, "Open bypasses", "NAMESPACE\tUNTIL\tREASON", report.Bypasses, page.bypass)
@@ -50,7 +50,8 @@ func statusSection[T any](page statusPage, title, header string, rows []T, write
 	}
 }
 
-// line keeps what tenants and registries wrote from steering the terminal, or forging a line.
+// line prints a row. It blanks out control characters, so that text from a tenant or a registry can
+// neither steer the terminal nor forge a line.
 func (p statusPage) line(cells ...any) {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
@@ -64,7 +65,7 @@ func (p statusPage) line(cells ...any) {
 	fmt.Fprintln(p, strings.Join(texts, "\t"))
 }
 
-func (p statusPage) summary(c *webhook.Coverage) {
+func (p statusPage) summary(c *coverage.Coverage) {
 	fmt.Fprintf(p, "Images in use that are backed up: %d of %d.\n", c.Total.BackedUp, c.Total.Images)
 	workloads := sets.New[string]() // a workload has a row for each reason
 	for _, held := range c.HeldBack {
@@ -86,8 +87,8 @@ func (p statusPage) summary(c *webhook.Coverage) {
 }
 
 // heldBack puts the messages below the table, because they are too long for a column.
-func (p statusPage) heldBack(workloads []webhook.HeldBackWorkload) {
-	statusSection(p, "Held back", "NAMESPACE\tWORKLOAD\tPODS\tREASON\tWAITS FOR", workloads, func(held webhook.HeldBackWorkload) {
+func (p statusPage) heldBack(workloads []coverage.HeldBackWorkload) {
+	statusSection(p, "Held back", "NAMESPACE\tWORKLOAD\tPODS\tREASON\tWAITS FOR", workloads, func(held coverage.HeldBackWorkload) {
 		p.line(held.Namespace, held.Workload, held.Pods, held.Reason, cmp.Or(strings.Join(held.Images, ", "), "-"))
 	})
 	for _, held := range workloads {
@@ -97,7 +98,7 @@ func (p statusPage) heldBack(workloads []webhook.HeldBackWorkload) {
 	}
 }
 
-func (p statusPage) gap(gap webhook.Gap) {
+func (p statusPage) gap(gap coverage.Gap) {
 	const mostNamespaces = 5
 	namespaces := strings.Join(gap.Namespaces[:min(len(gap.Namespaces), mostNamespaces)], ", ")
 	if more := len(gap.Namespaces) - mostNamespaces; more > 0 {
@@ -112,7 +113,7 @@ func (p statusPage) gap(gap webhook.Gap) {
 	p.line("  cure:", gap.Cure)
 }
 
-func (p statusPage) bypass(bypass webhook.OpenBypass) {
+func (p statusPage) bypass(bypass coverage.OpenBypass) {
 	until := bypass.Expires.Format(time.RFC3339)
 	if bypass.Overdue {
 		until += " (overdue)"
@@ -123,7 +124,7 @@ func (p statusPage) bypass(bypass webhook.OpenBypass) {
 func (p statusPage) bytes(report statusReport) {
 	if report.Store == nil {
 		statusSection(p, "Exported: SIZE counts shared layers once for each image; --store gives the bytes stored and saved",
-			"REPOSITORY\tSTORE\tIMAGES\tSIZE", report.Exported, func(r webhook.RepositorySize) {
+			"REPOSITORY\tSTORE\tIMAGES\tSIZE", report.Exported, func(r coverage.RepositorySize) {
 				p.line(r.Repository, r.Store, r.Images, formatSize(r.Size))
 			})
 		return

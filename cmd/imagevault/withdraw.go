@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/imagevault/imagevault/webhook"
+	"github.com/imagevault/imagevault/internal/bypass"
 )
 
 func newWithdrawCommand() *cobra.Command {
@@ -20,9 +20,9 @@ func newWithdrawCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			released, err := webhook.Withdraw(command.Context(), c)
-			if err == nil || released > 0 {
-				fmt.Fprintf(command.OutOrStdout(), "Waiting pods released: %d.\n", released)
+			lifted, err := bypass.Withdraw(command.Context(), c)
+			if err == nil || lifted > 0 {
+				fmt.Fprintf(command.OutOrStdout(), "Waiting pods released: %d.\n", lifted)
 			}
 			return err
 		},

@@ -1,4 +1,4 @@
-// Package policy compiles ImagePolicies into something that answers from memory.
+// Package policy compiles the selectors and globs of an ImagePolicy, so that matching a pod is fast.
 package policy
 
 import (
@@ -18,9 +18,9 @@ import (
 // Policy is a compiled ImagePolicy.
 type Policy struct {
 	Name string
-	// Spec is the policy's, less any requirement of a selector that is invalid.
+	// Spec is a copy of the policy's spec, without any invalid requirements in its selectors.
 	Spec v1alpha1.ImagePolicySpec
-	// Err says what is invalid. That part is left out in the way that lets nothing slip.
+	// Err says what is invalid. The policy applies without that part, which never makes it more lenient.
 	Err error
 
 	namespaces, pods labels.Selector
@@ -85,12 +85,12 @@ func texts(globs []v1alpha1.Glob) []string {
 	return result
 }
 
-// Selects reports whether the policy is about a pod with these labels in a namespace with those.
+// Selects reports whether the policy applies to a pod, given its namespace's labels and its own.
 func (p *Policy) Selects(namespace, pod labels.Set) bool {
 	return p.namespaces.Matches(namespace) && p.pods.Matches(pod)
 }
 
-// Includes reports whether the policy is about the image.
+// Includes reports whether the policy applies to the image.
 func (p *Policy) Includes(ref imageref.Ref) bool {
 	return p.images.Match(ref)
 }

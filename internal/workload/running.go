@@ -9,8 +9,8 @@ import (
 	"github.com/imagevault/imagevault/internal/imageref"
 )
 
-// Describes reports whether a container's status can be shown to be about the image that its pod names
-// now. After an update of the pod it is about the earlier image, for as long as that takes to stop.
+// Describes reports whether a container's status is certain to be about the image that its pod names
+// now. After the image is changed, the status describes the earlier one until that container has stopped.
 func Describes(status *corev1.ContainerStatus, ref imageref.Ref, podGeneration int64) bool {
 	if podGeneration == 1 || status.Image == ref.String() {
 		return true
@@ -32,8 +32,8 @@ type Run struct {
 	Foreign bool
 }
 
-// RunOf reads a status, which is current if it is known to be about the tag. The digest of one that may not
-// be did run, but maybe not under this tag, so it is reported as itself.
+// RunOf reads the digest from a container's status. Current is true if the status is known to be about
+// the tag. If it is not, the digest did run but perhaps under another tag, so ReportedAs names the digest itself.
 func RunOf(status *corev1.ContainerStatus, tag imageref.Ref, current bool) Run {
 	repository, pulled := imageID(status)
 	if tag.Digest != "" || pulled == "" {
@@ -60,7 +60,8 @@ func RunOf(status *corev1.ContainerStatus, tag imageref.Ref, current bool) Run {
 	return Run{Digest: pulled}
 }
 
-// imageID is empty for an ID without a repository, which is no digest that a registry knows.
+// imageID splits a status's imageID. It returns nothing for an ID without a repository: that is the digest
+// of a config, which cannot be pulled.
 func imageID(status *corev1.ContainerStatus) (repository string, pulled digest.Digest) {
 	repository, text, _ := strings.Cut(strings.TrimPrefix(status.ImageID, "docker-pullable://"), "@")
 	if digest.Digest(text).Validate() != nil {

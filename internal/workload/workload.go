@@ -11,17 +11,17 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/paging"
 	"github.com/imagevault/imagevault/internal/ticket"
 )
 
 const pageSize = 250
 
-// Template is what a pod is, or would be, made from.
+// Template is the spec of a pod, or of the pods that a controller would create.
 type Template struct {
 	Namespace string
 	Spec      *corev1.PodSpec
@@ -31,7 +31,7 @@ type Template struct {
 	Generation int64
 }
 
-// Each visits the pods and the templates of a namespace, or with "" of all. A rescued pod shows
+// Each visits the pods and pod templates of a namespace, or of all if it is "". A rescued pod shows
 // its original images. After an error, some have not been visited.
 func Each(ctx context.Context, live client.Reader, namespace string, visit func(Template)) error {
 	if err := eachOf(ctx, live, namespace, &corev1.PodList{}, visit); err != nil {
@@ -54,25 +54,20 @@ func EachTemplate(ctx context.Context, live client.Reader, namespace string, vis
 }
 
 func eachOf(ctx context.Context, live client.Reader, namespace string, kind client.ObjectList, visit func(Template)) error {
-	for next := ""; ; {
-		page := kind.DeepCopyObject().(client.ObjectList)
-		if err := live.List(ctx, page, client.InNamespace(namespace), client.Limit(pageSize), client.Continue(next)); err != nil {
-			return fmt.Errorf("list workloads: %w", err)
+	err := paging.Each(ctx, live, kind, func(object client.Object) {
+		template := Template{Namespace: object.GetNamespace(), Spec: specOf(object)}
+		if pod, ok := object.(*corev1.Pod); ok {
+			template.Status = &pod.Status
+			template.Generation = pod.Generation
 		}
-		err := meta.EachListItem(page, func(object runtime.Object) error {
-			template := Template{Namespace: object.(client.Object).GetNamespace(), Spec: specOf(object)}
-			if pod, ok := object.(*corev1.Pod); ok {
-				template.Status, template.Generation = &pod.Status, pod.Generation
-			}
-			if template.Spec != nil {
-				visit(template)
-			}
-			return nil
-		})
-		if next = page.GetContinue(); err != nil || next == "" {
-			return err
+		if template.Spec != nil {
+			visit(template)
 		}
+	}, client.InNamespace(namespace), client.Limit(pageSize))
+	if err != nil {
+		return fmt.Errorf("list workloads: %w", err)
 	}
+	return nil
 }
 
 func specOf(object runtime.Object) *corev1.PodSpec {

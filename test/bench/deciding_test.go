@@ -15,10 +15,10 @@ import (
 
 var goResult = regexp.MustCompile(`(?m)^Benchmark(Decide|Serve)/(\S+)\s+\d+\s+([\d.]+) ns/op`)
 
-// BenchmarkDeciding brings the webhook package's own benchmarks into the table. They use one core,
+// BenchmarkDeciding brings the admission package's own benchmarks into the table. They use one core,
 // so the time includes that of collecting their garbage.
 func BenchmarkDeciding(b *testing.B) {
-	output := cluster.Run(b, "go", "test", "-trimpath", "-vet=off", "-run", "^$", "-bench", "^Benchmark(Decide|Serve)$", "-cpu", "1", "./webhook")
+	output := cluster.Run(b, "go", "test", "-trimpath", "-vet=off", "-run", "^$", "-bench", "^Benchmark(Decide|Serve)$", "-cpu", "1", "./webhook/internal/admission")
 	results := goResult.FindAllStringSubmatch(output, -1)
 	require.NotEmpty(b, results, output)
 	for _, result := range results {

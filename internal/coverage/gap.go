@@ -1,0 +1,122 @@
+package coverage
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/opencontainers/go-digest"
+
+	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
+	"github.com/imagevault/imagevault/internal/inventory"
+	"github.com/imagevault/imagevault/internal/kube"
+)
+
+// missingImage is an image that a store does not have. The store is empty if no policy applies to the image.
+type missingImage struct {
+	store, image string
+	// running is set if the store has the tag, but not the digest that runs under it.
+	running digest.Digest
+}
+
+// missingFrom reports whether a store lacks a container's image, or the digest that it runs under that name.
+func missingFrom(cluster *inventory.Inventory, store string, image inventory.ContainerImage) (_ missingImage, isMissing bool) {
+	clusterImage := cluster.ClusterImageFor(store, image.Image)
+	if !cluster.Exported(clusterImage) {
+		return missingImage{store: store, image: image.Name}, true
+	}
+	running := image.Run.Digest
+	if running == "" || running.String() == clusterImage.Status.Digest {
+		return missingImage{}, false
+	}
+	moved := missingImage{store: store, image: image.Name, running: running}
+	digestExported := cluster.Exported(moved.clusterImage(cluster))
+	if !image.Run.Foreign {
+		return moved, !digestExported
+	}
+	// A digest of another repository usually has the same content, but only a Job can tell.
+	covered := imagestate.VerdictOn(clusterImage, running) == v1alpha1.DigestCovered
+	return moved, !covered && !digestExported && !cluster.Exported(cluster.ClusterImageFor(store, cluster.Parse(image.Run.ReportedAs)))
+}
+
+// clusterImage returns the ClusterImage whose export would supply what is missing, or nil.
+func (m missingImage) clusterImage(cluster *inventory.Inventory) *v1alpha1.ClusterImage {
+	wanted := cluster.Parse(m.image)
+	if m.running != "" {
+		wanted = cluster.Parse(wanted.Ref.At(m.running).String())
+	}
+	return cluster.ClusterImageFor(m.store, wanted)
+}
+
+// explain says why an image has no backup, and how to fix that.
+func (s *survey) explain(missing missingImage, namespaces []string) Gap {
+	gap := Gap{Image: missing.image, RunningDigest: missing.running.String(), Store: missing.store, Namespaces: namespaces}
+	if err := s.cluster.Parse(missing.image).Err; err != nil {
+		gap.Reason = "InvalidReference"
+		gap.Cause = err.Error()
+		gap.Cure = "Correct the image in the workload."
+		return gap
+	}
+	if missing.store == "" {
+		gap.Reason = "NotSelected"
+		gap.Cause = "No ImagePolicy selects this image in these pods."
+		gap.Cure = "Create an ImagePolicy, or widen the selectors, includes or excludes of one."
+		return gap
+	}
+	clusterImage := missing.clusterImage(s.cluster)
+	if clusterImage != nil {
+		gap.ClusterImage = clusterImage.Name
+	}
+	gap.Reason, gap.Cause, gap.Cure = diagnose(missing, s.cluster.Store(missing.store), clusterImage)
+	hasRoom := func(namespace string) bool { return !s.cluster.AtLimit(namespace) }
+	if gap.Reason == "NotRecorded" && !slices.ContainsFunc(namespaces, hasRoom) {
+		gap.Reason = "NamespaceAtLimit"
+		gap.Cause = s.cluster.LimitMessage(namespaces[0])
+		gap.Cure = "Mend or delete the failed ones, or wait for the others' exports."
+	}
+	if gap.Cure == "" {
+		gap.Cure = s.adviceOnManager()
+	}
+	return gap
+}
+
+// diagnose looks at the store first: nothing is exported until that is fixed, and while the manager is
+// down the ClusterImage does not say so. The fix is empty if the rest is up to the manager.
+func diagnose(missing missingImage, store *v1alpha1.ImageStore, clusterImage *v1alpha1.ClusterImage) (reason, cause, fix string) {
+	switch {
+	case store == nil:
+		return "StoreNotFound", fmt.Sprintf("ImageStore %s does not exist.", missing.store), "Create it, or name another in the ImagePolicy."
+	case store.Spec.Suspend:
+		return "StoreSuspended", fmt.Sprintf("ImageStore %s is suspended.", missing.store), "Set its spec.suspend to false."
+	case !store.Ready():
+		return "StoreNotReady", fmt.Sprintf("ImageStore %s is not ready: %s", missing.store, kube.Ready(store.Status.Conditions).Message),
+			"Mend the store; see: kubectl describe imagestore " + missing.store
+	case clusterImage == nil && missing.running != "":
+		return "TagMoved", "The tag is backed up, but pods run another digest under it.", ""
+	case clusterImage == nil:
+		return "NotRecorded", "No ClusterImage stands for it yet.", ""
+	case clusterImage.Status.Phase == v1alpha1.PhaseExported:
+		return "StoreReplaced", fmt.Sprintf("ImageStore %s was emptied or pointed elsewhere after its export.", missing.store), ""
+	}
+	ready := kube.Ready(clusterImage.Status.Conditions)
+	if clusterImage.Status.Phase == v1alpha1.PhaseFailed {
+		return ready.Reason, ready.Message, fmt.Sprintf(
+			`Mend that; then, to try again at once: kubectl annotate clusterimage %s --overwrite %s="$(date +%%s)"`, clusterImage.Name, v1alpha1.AnnotationRequestedAt)
+	}
+	// An image in the queue does not say that the Jobs before it are stuck.
+	if trouble := store.JobsStuck(); trouble != nil {
+		return "JobsUnhealthy", trouble.Message, "Mend what hinders the Jobs; see: kubectl describe imagestore " + missing.store
+	}
+	return ready.Reason, ready.Message, ""
+}
+
+// adviceOnManager is the fix for an image that only waits for the manager.
+func (s *survey) adviceOnManager() string {
+	switch {
+	case s.manager == nil:
+		return "Install imagevault's chart: there is no manager to export it."
+	case !s.manager.Up():
+		return fmt.Sprintf("Bring the manager back; see: kubectl describe -n %s deployment/%s", s.manager.Namespace, kube.Name)
+	}
+	return fmt.Sprintf("Wait for its export. If none comes, see: kubectl logs -n %s deployment/%s --all-pods", s.manager.Namespace, kube.Name)
+}

@@ -1,0 +1,97 @@
+package verdict
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"unicode"
+
+	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
+	"github.com/imagevault/imagevault/internal/inventory"
+	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/policy"
+)
+
+// Finding is an image that is invalid, or that a policy includes and that is not exported.
+type Finding struct {
+	*inventory.Image
+	Store string
+	// ClusterImage is nil if the image has not been recorded yet.
+	ClusterImage *v1alpha1.ClusterImage
+	// Limit is set if the namespace's limit keeps the image from being recorded, and says so.
+	Limit string
+	// DryRun is true if the request records nothing, so that the message must not promise an export.
+	DryRun bool
+
+	// excuse says why the image may run all the same.
+	excuse string
+	// state says what is happening to the image, if its ClusterImage does not.
+	state string
+}
+
+const stateStarting = "Pending: its export starts now"
+
+// stateOf returns "" if the image's ClusterImage says what is happening to it.
+func stateOf(cluster *inventory.Inventory, f Finding) string {
+	if f.ClusterImage != nil && f.ClusterImage.Status.Phase != v1alpha1.PhaseExported {
+		return ""
+	}
+	store := cluster.Store(f.Store)
+	switch blocked := imagestate.Obstacle(store, f.Ref.Host); {
+	case blocked.Reason != "":
+		return fmt.Sprintf("Pending: ImageStore %s %s", f.Store, strings.TrimSuffix(blocked.Message, "."))
+	case store.JobsStuck() != nil:
+		return "Pending: " + strings.TrimSuffix(store.JobsStuck().Message, ".")
+	case f.ClusterImage != nil && imagestate.Restored(f.ClusterImage):
+		return "Pending: its status was restored from a backup, and a Job has yet to check it"
+	}
+	return stateStarting
+}
+
+// String names the image, its state and the command that shows more.
+func (f Finding) String() string {
+	if f.Err != nil {
+		return f.Err.Error()
+	}
+	if f.Limit != "" {
+		return fmt.Sprintf("%s is not being exported, because %s", f.Name, f.Limit)
+	}
+	if f.DryRun && f.ClusterImage == nil {
+		if f.state == stateStarting {
+			return f.Name + " is not exported, and a dry run starts no export"
+		}
+		return fmt.Sprintf("%s is not exported, and would be %s", f.Name, f.state)
+	}
+	object := kube.ImageName(f.Store, f.Ref)
+	state := f.state
+	if f.ClusterImage != nil {
+		status := &f.ClusterImage.Status
+		object = f.ClusterImage.Name
+		state = cmp.Or(state, fmt.Sprintf("%s: %s", status.Phase, strings.TrimSuffix(kube.Ready(status.Conditions).Message, ".")))
+	}
+	return fmt.Sprintf("%s is %s (see: kubectl describe clusterimage %s)", f.Name, state, object)
+}
+
+// Describe joins the findings into one message.
+func Describe(findings []Finding) string {
+	texts := make([]string, len(findings))
+	for i, f := range findings {
+		texts[i] = f.String()
+	}
+	return strings.Join(texts, "; ")
+}
+
+// Warnings returns an admission warning for each finding.
+func Warnings(rules *policy.Policy, findings []Finding) (warnings []string) {
+	for _, f := range findings {
+		outcome := "would deny this pod under Enforce"
+		if f.excuse != "" {
+			outcome = "admits an image with no backup, because " + f.excuse
+		}
+		text := fmt.Sprintf("ImagePolicy %s %s: %s", rules.Name, outcome, f)
+		// The API server drops a warning that has a line break, and a registry's error may have one.
+		warnings = append(warnings, strings.Join(strings.FieldsFunc(text, unicode.IsControl), " "))
+	}
+	return warnings
+}

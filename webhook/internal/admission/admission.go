@@ -1,0 +1,162 @@
+// Package admission answers the API server's calls about pods, from the inventory alone.
+//
+// It has no client, so a call can neither wait for the API server nor write to it. Whatever should
+// follow from a call is handed to a [Recorder] or a [Warner], which work in the background.
+package admission
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/imagevault/imagevault/internal/imagestate"
+	"github.com/imagevault/imagevault/internal/inventory"
+	"github.com/imagevault/imagevault/internal/policy"
+	"github.com/imagevault/imagevault/internal/verdict"
+	"github.com/imagevault/imagevault/internal/webhookconfig"
+)
+
+// maxReviewBytes leaves room for two versions of the largest object that the API server accepts.
+const maxReviewBytes = 7 << 20
+
+// Recorder is told which images pods ask for. It must not block.
+type Recorder interface {
+	Requested(image *inventory.Image, store string, request imagestate.Request)
+}
+
+// Warner is told of pods that were admitted under Warn and that Enforce would have denied. It must not
+// block. Owner is the pod's controller, or nil.
+type Warner interface {
+	WouldDeny(policy string, pod *inventory.Pod, owner *metav1.OwnerReference, blocking []verdict.Finding)
+}
+
+// Config is everything that admission can reach.
+type Config struct {
+	Inventory *inventory.Inventory
+	// Ready returns an error while the inventory is incomplete.
+	Ready    func() error
+	Recorder Recorder
+	Warner   Warner
+	// Draining is closed a moment before the server stops.
+	Draining <-chan struct{}
+	Metrics  prometheus.Registerer
+	Log      logr.Logger
+}
+
+// Handler serves the webhook's paths.
+type Handler struct {
+	Config
+	metrics *metrics
+	// decisions is at verbosity 1, because a controller that retries can cause any number of them.
+	decisions logr.Logger
+}
+
+// New returns a handler, and registers its metrics.
+func New(config Config) *Handler {
+	return &Handler{Config: config, metrics: newMetrics(config.Metrics), decisions: config.Log.V(1)}
+}
+
+// Register calls handle with each of the webhook's patterns and its handler.
+func (h *Handler) Register(handle func(pattern string, handler http.Handler)) {
+	for path, decide := range map[string]func(request) decision{
+		webhookconfig.RecordPath:   h.record,
+		webhookconfig.AdvisePath:   h.advise,
+		webhookconfig.ValidatePath: h.validate,
+		webhookconfig.MutatePath:   h.mutate,
+	} {
+		handle(path+"{policy}", h.serve(decide))
+		handle(path+"{policy}/{token}", h.serve(decide))
+	}
+}
+
+// serve reports its own failures as HTTP errors and never as denials. The entry's failure policy then
+// decides, so that only Wait and Enforce fail closed.
+func (h *Handler) serve(decide func(request) decision) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		began := h.Inventory.Clock.Now()
+		result := outcomeError
+		defer func() { h.metrics.observe(result, h.Inventory.Clock.Since(began)) }()
+		select {
+		case <-h.Draining:
+			// Otherwise the API server might send its next call just as this connection is closed.
+			w.Header().Set("Connection", "close")
+		default:
+		}
+		if err := h.Ready(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		in, err := readReview(http.MaxBytesReader(w, r.Body, maxReviewBytes))
+		if err != nil {
+			http.Error(w, "read the review: "+err.Error(), http.StatusBadRequest)
+			return
+		}
+		var answer decision
+		// An unknown policy has been deleted, and its entry soon will be.
+		if rules := h.Inventory.Policy(r.PathValue("policy")); rules != nil {
+			asked := h.newRequest(rules, in)
+			asked.authentic = webhookconfig.HasToken(h.Inventory.Configuration(), r.PathValue("token"))
+			answer = decide(asked)
+		}
+		result = answer.outcome()
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(answer.review(in.Request.UID)) // it fails only if the caller has left
+	}
+}
+
+// review is the part of an AdmissionReview that is read. It has pods in place of raw objects, so that
+// they are decoded only once.
+type review struct {
+	Request struct {
+		UID       types.UID   `json:"uid"`
+		Namespace string      `json:"namespace"`
+		DryRun    bool        `json:"dryRun"`
+		Object    *corev1.Pod `json:"object"`
+		OldObject *corev1.Pod `json:"oldObject"`
+	} `json:"request"`
+}
+
+func readReview(body io.Reader) (*review, error) {
+	var in review
+	if err := json.NewDecoder(body).Decode(&in); err != nil {
+		return nil, err
+	}
+	if in.Request.Object == nil {
+		return nil, errors.New("it holds no pod")
+	}
+	return &in, nil
+}
+
+func (h *Handler) newRequest(rules *policy.Policy, in *review) request {
+	whole := in.Request.Object
+	whole.Namespace = in.Request.Namespace
+	// The status describes the images from before this request, and the sender may have forged it.
+	whole.Status = corev1.PodStatus{}
+	r := request{rules: rules, pod: h.Inventory.Summarise(whole), owner: metav1.GetControllerOfNoCopy(whole), dryRun: in.Request.DryRun}
+	if in.Request.OldObject != nil {
+		r.old = h.Inventory.Summarise(in.Request.OldObject)
+	}
+	return r
+}
+
+func (d decision) review(uid types.UID) admissionv1.AdmissionReview {
+	response := &admissionv1.AdmissionResponse{UID: uid, Allowed: d.denial == "", Warnings: d.warnings}
+	if d.denial != "" {
+		response.Result = &metav1.Status{Code: http.StatusForbidden, Reason: metav1.StatusReasonForbidden, Message: d.denial}
+	} else if len(d.patch) > 0 {
+		response.Patch = d.patch.JSON()
+		response.PatchType = new(admissionv1.PatchTypeJSONPatch)
+	}
+	return admissionv1.AdmissionReview{
+		TypeMeta: metav1.TypeMeta{APIVersion: admissionv1.SchemeGroupVersion.String(), Kind: "AdmissionReview"},
+		Response: response,
+	}
+}

@@ -1,0 +1,120 @@
+package registrar
+
+import (
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/policy"
+	"github.com/imagevault/imagevault/internal/webhookconfig"
+)
+
+// How long the API server waits for a manager that hangs. It waits longer where giving up denies the pod.
+const (
+	openTimeoutSeconds   = 3
+	closedTimeoutSeconds = 10
+)
+
+// needsCall is the CEL condition of every entry. It lets mirror pods pass without a call, and updates that
+// neither change an image nor lift imagevault's gate. Those must pass even while the manager is down.
+const needsCall = `!('` + corev1.MirrorPodAnnotationKey + `' in object.metadata.?annotations.orValue({})) && (
+oldObject == null || request.?subResource.orValue('') != '' ||
+object.spec.containers.map(c, c.image) != oldObject.spec.containers.map(c, c.image) ||
+object.spec.?initContainers.orValue([]).map(c, c.image) != oldObject.spec.?initContainers.orValue([]).map(c, c.image) ||
+oldObject.spec.?schedulingGates.orValue([]).exists(g, g.name == '` + v1alpha1.SchedulingGate + `' && !(g in object.spec.?schedulingGates.orValue([]))))`
+
+// entries builds webhook entries. It spells out every default, so that an entry read back from the API server
+// equals a new one, and causes no update.
+type entries struct {
+	// namespace and port are those of the webhook's Service.
+	namespace string
+	port      int32
+	caBundle  []byte
+	token     string
+	// spared lists, in order, the namespaces that are exempt or have a bypass.
+	spared []string
+}
+
+// validating gives a strict policy two entries, which the API server calls side by side: one decides and
+// fails closed, and the other records.
+func (e entries) validating(p *policy.Policy) []admissionv1.ValidatingWebhook {
+	if !p.Strict() {
+		return []admissionv1.ValidatingWebhook{e.failingOpen(p, webhookconfig.AdvisePath)}
+	}
+	return []admissionv1.ValidatingWebhook{e.sparing(e.failingClosed(p, webhookconfig.ValidatePath)), e.failingOpen(p, webhookconfig.RecordPath)}
+}
+
+func (e entries) mutating(p *policy.Policy) (mutating []admissionv1.MutatingWebhook) {
+	// Only the entry that pins an image sees its bare tag, so that entry needs the token, to record the tag.
+	if p.Spec.PinDigests {
+		pin := e.failingOpen(p, webhookconfig.MutatePath)
+		if p.Strict() {
+			pin.Name = webhookconfig.EntryName(p.Name, "pin")
+		}
+		mutating = append(mutating, asMutating(e.sparing(pin)))
+	}
+	if p.Spec.Mode == v1alpha1.ModeWait || p.Spec.PinDigests && p.Strict() {
+		mutating = append(mutating, asMutating(e.sparing(e.failingClosed(p, webhookconfig.MutatePath))))
+	}
+	return mutating
+}
+
+func asMutating(entry admissionv1.ValidatingWebhook) admissionv1.MutatingWebhook {
+	return admissionv1.MutatingWebhook{
+		Name: entry.Name, ClientConfig: entry.ClientConfig, Rules: entry.Rules,
+		NamespaceSelector: entry.NamespaceSelector, ObjectSelector: entry.ObjectSelector,
+		MatchConditions: entry.MatchConditions, MatchPolicy: entry.MatchPolicy,
+		FailurePolicy: entry.FailurePolicy, TimeoutSeconds: entry.TimeoutSeconds,
+		AdmissionReviewVersions: entry.AdmissionReviewVersions,
+		SideEffects:             entry.SideEffects,
+		ReinvocationPolicy:      new(admissionv1.IfNeededReinvocationPolicy), // for sidecars that are injected later
+	}
+}
+
+// failingOpen makes an entry with the token, whose calls may record images.
+func (e entries) failingOpen(p *policy.Policy, path string) admissionv1.ValidatingWebhook {
+	entry := e.entry(p, path)
+	*entry.ClientConfig.Service.Path += "/" + e.token
+	entry.FailurePolicy = new(admissionv1.Ignore)
+	entry.TimeoutSeconds = new(int32(openTimeoutSeconds))
+	return entry
+}
+
+// failingClosed makes an entry without the token. Every version of the manager answers its path, so an
+// upgrade denies no pods.
+func (e entries) failingClosed(p *policy.Policy, path string) admissionv1.ValidatingWebhook {
+	entry := e.entry(p, path)
+	entry.FailurePolicy = new(admissionv1.Fail)
+	entry.TimeoutSeconds = new(int32(closedTimeoutSeconds))
+	return entry
+}
+
+// sparing keeps an entry that can deny or change a pod away from the spared namespaces.
+func (e entries) sparing(entry admissionv1.ValidatingWebhook) admissionv1.ValidatingWebhook {
+	webhookconfig.Exclude(entry.NamespaceSelector, e.spared...)
+	return entry
+}
+
+func (e entries) entry(p *policy.Policy, path string) admissionv1.ValidatingWebhook {
+	return admissionv1.ValidatingWebhook{
+		Name: webhookconfig.EntryName(p.Name, path),
+		ClientConfig: admissionv1.WebhookClientConfig{
+			Service:  &admissionv1.ServiceReference{Namespace: e.namespace, Name: kube.Name, Path: new(path + p.Name), Port: &e.port},
+			CABundle: e.caBundle,
+		},
+		Rules: []admissionv1.RuleWithOperations{{
+			Operations: []admissionv1.OperationType{admissionv1.Create, admissionv1.Update},
+			Rule: admissionv1.Rule{
+				APIGroups: []string{""}, APIVersions: []string{"v1"},
+				Resources: []string{"pods", "pods/ephemeralcontainers"}, Scope: new(admissionv1.NamespacedScope),
+			},
+		}},
+		NamespaceSelector:       p.Spec.NamespaceSelector.DeepCopy(),
+		ObjectSelector:          p.Spec.PodSelector.DeepCopy(),
+		MatchConditions:         []admissionv1.MatchCondition{{Name: "needs-judging", Expression: needsCall}},
+		MatchPolicy:             new(admissionv1.Equivalent),
+		SideEffects:             new(admissionv1.SideEffectClassNoneOnDryRun),
+		AdmissionReviewVersions: []string{"v1"},
+	}
+}

@@ -1,0 +1,106 @@
+package rescue
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/events"
+	clocktesting "k8s.io/utils/clock/testing"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/inventory"
+	"github.com/imagevault/imagevault/internal/ticket"
+)
+
+// failingNode plays the API server, and a node that can pull nothing that its one pod is given.
+type failingNode struct {
+	client.Client
+	cluster inventory.Static
+}
+
+func (n failingNode) setImage(image string) {
+	waiting := &corev1.ContainerStateWaiting{Reason: "ErrImagePull", Message: "cannot pull " + image}
+	n.cluster.Add(n.cluster.Inventory.Summarise(&corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "app"},
+		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Image: image}}},
+		Status:     corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: waiting}}}},
+	}))
+}
+
+func (failingNode) Get(_ context.Context, _ client.ObjectKey, secret client.Object, _ ...client.GetOption) error {
+	secret.(*corev1.Secret).Data = map[string][]byte{keyField: make([]byte, ticket.MinKeyBytes)}
+	return nil
+}
+
+func (n failingNode) Patch(_ context.Context, pod client.Object, patch client.Patch, _ ...client.PatchOption) error {
+	data, _ := patch.Data(pod)
+	var changed corev1.Pod
+	if err := json.Unmarshal(data, &changed); err != nil {
+		return err
+	}
+	n.setImage(changed.Spec.Containers[0].Image)
+	return nil
+}
+
+func TestWhatAPodThatCannotPullGetsOverTime(t *testing.T) {
+	type step struct {
+		after time.Duration
+		// event is the reason of the event, if any.
+		event string
+	}
+	// failsAgain is a rescue that comes no sooner than the backoff allows, and fails.
+	failsAgain := func(backoff time.Duration) []step {
+		return []step{{backoff - time.Second, ""}, {time.Second, "Rescued"}, {0, "RescueFailed"}}
+	}
+	backingOff := []step{{0, "Rescued"}, {0, "RescueFailed"}}
+	for _, seconds := range []time.Duration{30, 60, 120, 240, 480, 600, 600} {
+		backingOff = append(backingOff, failsAgain(seconds*time.Second)...)
+	}
+	for name, c := range map[string]struct {
+		public bool
+		steps  []step
+	}{
+		"a refusal is repeated each half hour": {false, []step{{0, "NotRescued"}, {30 * time.Minute, ""}, {time.Second, "NotRescued"}}},
+		"the backoff doubles to ten minutes":   {true, backingOff},
+		"a valid ticket that fails is undone":  {true, []step{{0, "Rescued"}, {2*time.Hour - time.Minute, "RescueFailed"}}},
+		"an expired ticket is renewed":         {true, []step{{0, "Rescued"}, {2*time.Hour + time.Minute, "Rescued"}}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			const image = "a.test/app:1"
+			clock := clocktesting.NewFakeClock(time.Now())
+			cluster := inventory.NewStatic(inventory.Installation{RescueAddress: "127.0.0.1:30777"}, clock)
+			cluster.Add(&v1alpha1.ImageStore{ObjectMeta: metav1.ObjectMeta{Name: servedStore}})
+			cluster.Add(&v1alpha1.ImagePolicy{Spec: v1alpha1.ImagePolicySpec{Store: servedStore, Rescue: v1alpha1.RescuePublic}})
+			cluster.Add(&v1alpha1.ClusterImage{
+				Spec:   v1alpha1.ClusterImageSpec{Image: image, Store: servedStore},
+				Status: v1alpha1.ClusterImageStatus{Phase: v1alpha1.PhaseExported, Digest: "sha256:" + strings.Repeat("a", 64), Public: c.public},
+			})
+			node := failingNode{cluster: cluster}
+			node.setImage(image)
+			sent := events.NewFakeRecorder(10)
+			r := newReconciler(&canary{cluster: cluster.Inventory, client: node}, sent, newMetrics(nil))
+			ctx := ctrl.LoggerInto(t.Context(), logr.Discard())
+			for i, s := range c.steps {
+				clock.Step(s.after)
+				result, err := r.Reconcile(ctx, ctrl.Request{NamespacedName: client.ObjectKey{Namespace: "shop", Name: "app"}})
+				require.NoError(t, err)
+				assert.Equal(t, 2*time.Second, result.RequeueAfter, "step %d", i)
+				event := ""
+				if len(sent.Events) > 0 {
+					event = strings.Fields(<-sent.Events)[1]
+				}
+				assert.Equal(t, s.event, event, "step %d", i)
+			}
+		})
+	}
+}
