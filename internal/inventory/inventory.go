@@ -36,8 +36,8 @@ type Installation struct {
 	RescueAddress string
 }
 
-// Exempt lists the namespaces whose pods are never held back, because the cluster or imagevault itself
-// cannot start without them.
+// Exempt lists the namespaces whose pods are never held back: the operator's, and those without which
+// the cluster or imagevault itself cannot start.
 func (i Installation) Exempt() []string {
 	return slices.Concat([]string{i.OwnNamespace, metav1.NamespaceSystem, "cert-manager"}, i.ExemptNamespaces)
 }

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// AnnotationToken, on the validating configuration, holds the secret by which the manager recognises a
+// AnnotationToken is on the validating configuration. It holds the secret by which the manager recognises a
 // call from the API server. Managed clusters send no client certificate, so the secret travels in the path.
 // When a call through an entry that fails closed fails, the API server quotes its URL to the pod's
 // author. Only entries that fail open may therefore carry the token.

@@ -36,7 +36,7 @@ const (
 	// recheckInterval is how soon a pod that cannot pull is looked at again. That retries a failed patch, and
 	// notices an export, a changed policy or the end of a backoff.
 	recheckInterval = 2 * time.Second
-	// repeatInterval is how often the same refusal or failure is reported again.
+	// repeatInterval is how often the same refusal, or a pod's failing patch, is reported again.
 	repeatInterval = 30 * time.Minute
 )
 
@@ -107,7 +107,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	if pod == nil || pod.Mirror || !pod.FailingToPull() {
 		return ctrl.Result{}, nil
 	}
-	if err := r.rescue(ctx, pod); err != nil && ctx.Err() == nil && r.shouldReport(string(pod.UID)+err.Error()) {
+	if err := r.rescue(ctx, pod); err != nil && ctx.Err() == nil && r.shouldReport(string(pod.UID)) {
 		ctrl.LoggerFrom(ctx).Info("Cannot rescue a pod yet; will try again", "reason", err.Error())
 	}
 	return ctrl.Result{RequeueAfter: recheckInterval}, nil

@@ -63,8 +63,8 @@ func TestWhatAPodThatCannotPullGetsOverTime(t *testing.T) {
 		return []step{{backoff - time.Second, ""}, {time.Second, "Rescued"}, {0, "RescueFailed"}}
 	}
 	backingOff := []step{{0, "Rescued"}, {0, "RescueFailed"}}
-	for _, seconds := range []time.Duration{30, 60, 120, 240, 480, 600, 600} {
-		backingOff = append(backingOff, failsAgain(seconds*time.Second)...)
+	for _, seconds := range []int{30, 60, 120, 240, 480, 600, 600} {
+		backingOff = append(backingOff, failsAgain(time.Duration(seconds)*time.Second)...)
 	}
 	for name, c := range map[string]struct {
 		public bool
