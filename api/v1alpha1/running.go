@@ -33,6 +33,10 @@ type ForeignDigest struct {
 	// gets its own ClusterImage.
 	// +optional
 	Verdict DigestVerdict `json:"verdict,omitempty"`
+	// The digest that the tag had in the store when the verdict was Covered. It counts as used while this digest
+	// runs, even after the tag has moved.
+	// +optional
+	CoveredBy string `json:"coveredBy,omitempty"`
 }
 
 // DigestVerdict says whether a ForeignDigest needs a backup of its own.

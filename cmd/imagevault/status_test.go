@@ -262,6 +262,12 @@ func TestStatusWantsADigestOfAnotherRepositoryUntilAJobHasLookedAtIt(t *testing.
 		assert.Equal(t, verdict == v1alpha1.DigestCovered, in.report().Complete, "with verdict %q", verdict)
 	}
 
+	kubetest.EditStatus(t, in, tag, func(tag *v1alpha1.ClusterImage) {
+		tag.Status.ForeignDigests[0].Verdict = v1alpha1.DigestCovered
+		tag.Status.ForeignDigests[0].CoveredBy = digest.FromString("former").String()
+	})
+	assert.False(t, in.report().Complete, "what covered it is not stored any more")
+
 	in.addRecord("r.test/dev:1", exportedAs(oldDigest))
 	assert.True(t, in.report().Complete, "it is stored under the name that the node gives it")
 }

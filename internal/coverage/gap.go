@@ -35,7 +35,8 @@ func missingFrom(cluster *inventory.Inventory, store string, image inventory.Con
 		return moved, !digestExported
 	}
 	// A digest of another repository usually has the same content, but only a Job can tell.
-	covered := imagestate.VerdictOn(clusterImage, running) == v1alpha1.DigestCovered
+	cover := missingImage{store: store, image: image.Name, running: imagestate.CoveredBy(clusterImage, running)}
+	covered := cover.running != "" && (cover.running.String() == clusterImage.Status.Digest || cluster.Exported(cover.clusterImage(cluster)))
 	return moved, !covered && !digestExported && !cluster.Exported(cluster.ClusterImageFor(store, cluster.Parse(image.Run.ReportedAs)))
 }
 

@@ -68,7 +68,7 @@ func applyResult(image *v1alpha1.ClusterImage, answer work.Answer, storeID strin
 		if answer.Absent && image.Status.Phase == v1alpha1.PhaseExported {
 			Damaged(image, "an export found parts of it missing", now)
 		}
-		Failed(image, *answer.Fault, storeID, now)
+		countFailure(image, *answer.Fault, storeID, now)
 		return
 	}
 	updateLastCopyFromExport(image, answer, now)
@@ -103,6 +103,10 @@ func applyResult(image *v1alpha1.ClusterImage, answer work.Answer, storeID strin
 
 // Failed counts a failed attempt. An image that this store already holds stays Exported.
 func Failed(image *v1alpha1.ClusterImage, fault work.Fault, storeID string, now time.Time) {
+	Answered(image, work.Answer{Fault: &fault}, storeID, now)
+}
+
+func countFailure(image *v1alpha1.ClusterImage, fault work.Fault, storeID string, now time.Time) {
 	status := &image.Status
 	status.Job = ""
 	if status.Phase == v1alpha1.PhaseExported && status.StoreID == storeID && !Restored(image) {

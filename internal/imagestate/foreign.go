@@ -1,6 +1,7 @@
 package imagestate
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -22,6 +23,14 @@ func VerdictOn(tag *v1alpha1.ClusterImage, d digest.Digest) v1alpha1.DigestVerdi
 		return tag.Status.ForeignDigests[i].Verdict
 	}
 	return ""
+}
+
+// CoveredBy returns the digest of the tag's repository that counts as the backup of a foreign digest, or "" if none does.
+func CoveredBy(tag *v1alpha1.ClusterImage, d digest.Digest) digest.Digest {
+	if VerdictOn(tag, d) != v1alpha1.DigestCovered {
+		return ""
+	}
+	return digest.Digest(cmp.Or(tag.Status.ForeignDigests[indexOfForeign(tag, d.String())].CoveredBy, tag.Status.Digest))
 }
 
 func indexOfForeign(tag *v1alpha1.ClusterImage, d string) int {
@@ -82,11 +91,11 @@ func foreignToCheck(tag *v1alpha1.ClusterImage) string {
 func applyForeignVerdict(tag *v1alpha1.ClusterImage, answer work.Answer, now time.Time) {
 	status := &tag.Status
 	checked := indexOfForeign(tag, answer.Checked)
-	if checked >= 0 {
+	if checked >= 0 && answer.Distinct {
+		status.ForeignDigests[checked].Verdict = v1alpha1.DigestDistinct
+	} else if checked >= 0 {
 		status.ForeignDigests[checked].Verdict = v1alpha1.DigestCovered
-		if answer.Distinct {
-			status.ForeignDigests[checked].Verdict = v1alpha1.DigestDistinct
-		}
+		status.ForeignDigests[checked].CoveredBy = status.Digest
 	}
 	switch {
 	case status.NextAttemptAt != nil || !awaitsVerdict(tag):

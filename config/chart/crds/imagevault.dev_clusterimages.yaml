@@ -268,6 +268,11 @@ spec:
                     ForeignDigest is a digest that a pod runs under a tag, but that its node reports as belonging to another
                     repository.
                   properties:
+                    coveredBy:
+                      description: |-
+                        The digest that the tag had in the store when the verdict was Covered. It counts as used while this digest
+                        runs, even after the tag has moved.
+                      type: string
                     digest:
                       description: The digest that the node reports in the pod's imageID.
                       type: string

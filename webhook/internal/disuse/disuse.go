@@ -157,6 +157,14 @@ func (s *sweeper) usedByPods() sets.Set[string] {
 	for _, pod := range s.cluster.Pods() {
 		addUsesOf(used, pod)
 	}
+	// The backup of a digest from another repository may be a digest that its tag has since left.
+	for _, tag := range s.cluster.ClusterImages() {
+		for _, foreign := range tag.Status.ForeignDigests {
+			if foreign.CoveredBy != "" && used.Has(foreign.ReportedAs) {
+				used.Insert(s.cluster.Parse(tag.Spec.Image).Ref.At(digest.Digest(foreign.CoveredBy)).String())
+			}
+		}
+	}
 	return used
 }
 

@@ -136,3 +136,15 @@ func TestDigestThatRunsIsUsedWhateverTheNodeCallsIt(t *testing.T) {
 		assert.Subset(t, used.UnsortedList(), []string{c.imageID, "a.test/prod@" + someDigest}, name)
 	}
 }
+
+func TestDigestThatCoversARunningOneIsUsedAfterItsTagHasMoved(t *testing.T) {
+	cluster := inventory.NewStatic(inventory.Installation{}, clocktesting.NewFakeClock(time.Now()))
+	reported := "a.test/dev@sha256:" + strings.Repeat("b", 64)
+	cluster.Add(&v1alpha1.ClusterImage{
+		ObjectMeta: metav1.ObjectMeta{Name: "tag"}, Spec: v1alpha1.ClusterImageSpec{Image: "a.test/app:1", Store: "default"},
+		Status: v1alpha1.ClusterImageStatus{ForeignDigests: []v1alpha1.ForeignDigest{{ReportedAs: reported, Verdict: v1alpha1.DigestCovered, CoveredBy: someDigest}}},
+	})
+	s := &sweeper{cluster: cluster.Inventory, usedByDeletedPods: sets.New(reported)}
+	assert.True(t, s.usedByPods().Has("a.test/app@"+someDigest))
+	assert.False(t, s.usedByPods().Has("a.test/app@"+someDigest), "nothing runs it now")
+}
