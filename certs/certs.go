@@ -93,7 +93,7 @@ func Setup(mgr ctrl.Manager, server *Server) error {
 		ctrl.NewControllerManagedBy(mgr).Named("certificates").
 			Watches(&corev1.Secret{}, kube.EnqueueOne(), withNames(caName, servingName)).
 			WatchesMetadata(&corev1.Service{}, kube.EnqueueOne(), withNames(kube.Name)).
-			WithOptions(controller.Options{RateLimiter: kube.RetryWithin(server.issueTimeout / 4)}).
+			WithOptions(controller.Options{RateLimiter: kube.CappedBackoff(server.issueTimeout / 4)}).
 			Complete(issuer),
 		mgr.Add(manager.RunnableFunc(issuer.exitOnFatal)),
 		mgr.Add(kube.OnEveryReplica(server.reloadLoop)),

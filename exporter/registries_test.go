@@ -36,9 +36,9 @@ func TestJobGetsTheStoresSettingsAndOnlyMatchingLogins(t *testing.T) {
 
 	order := f.nextJob(wire.Export).order
 	require.Equal(t, []string{"linux/arm64"}, order.Platforms)
-	require.Equal(t, []work.Login{{Username: "for-origin", Password: "p"}}, order.Images[0].Logins)
+	require.Equal(t, []work.Credential{{Username: "for-origin", Password: "p"}}, order.Images[0].Credentials)
 	require.Equal(t, work.Registries{CloudIdentity: true, Hosts: map[string]work.Registry{
-		"a.test":           {Mirrors: []work.Mirror{{Host: "mirror.test:5000", Prefix: "cache", Logins: []work.Login{{Username: "for-mirror", Password: "p"}}}}},
+		"a.test":           {Mirrors: []work.Mirror{{Host: "mirror.test:5000", Prefix: "cache", Credentials: []work.Credential{{Username: "for-mirror", Password: "p"}}}}},
 		"mirror.test:5000": {PlainHTTP: true},
 	}}, order.Registries)
 }
@@ -85,7 +85,7 @@ func TestNewSecretEndsALongBackOff(t *testing.T) {
 	require.Greater(t, time.Until(f.awaitImage(image, "Unauthorized").Status.NextAttemptAt.Time), 30*time.Minute)
 
 	f.addPullSecret("late", "private.test", "user")
-	require.Len(t, f.nextJob(wire.Export).order.Images[0].Logins, 1)
+	require.Len(t, f.nextJob(wire.Export).order.Images[0].Credentials, 1)
 }
 
 func TestAnotherPlatformIsAddedToExportedImages(t *testing.T) {

@@ -144,7 +144,7 @@ func TestFormerDigestInheritsThePullSecrets(t *testing.T) {
 	f.nextJob(wire.Export).answerAll(work.Answer{Digest: moved})
 	former := f.nextJob(wire.Export).order.Images[0]
 	require.Equal(t, "private.test/app@"+someDigest, former.Reference)
-	require.Len(t, former.Logins, 1)
+	require.Len(t, former.Credentials, 1)
 }
 
 func TestForeignDigestThatAJobFindsDistinctGetsARecord(t *testing.T) {

@@ -67,7 +67,7 @@ func TestSnapshotHasWhatRanAndSurvivesARestart(t *testing.T) {
 	})
 
 	former := f.nextJob(wire.Export)
-	require.Equal(t, []wire.Image{{Reference: "registry.test/app@" + older, Logins: []work.Login{{Username: "u", Password: "p"}}}}, former.order.Images)
+	require.Equal(t, []wire.Image{{Reference: "registry.test/app@" + older, Credentials: []work.Credential{{Username: "u", Password: "p"}}}}, former.order.Images)
 	f.stop()
 	require.NoError(t, f.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(shop)))
 	f.start()

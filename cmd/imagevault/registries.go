@@ -24,7 +24,7 @@ func plainHTTP(hosts []string) func(string) bool {
 	}
 }
 
-func dockerCredentials(ctx context.Context, ref imageref.Ref) ([]source.Login, error) {
+func dockerCredentials(ctx context.Context, ref imageref.Ref) ([]source.Credential, error) {
 	host, path, _ := strings.Cut(ref.Repository(), "/")
 	registry, err := name.NewRegistry(host)
 	if err != nil {
@@ -38,7 +38,7 @@ func dockerCredentials(ctx context.Context, ref imageref.Ref) ([]source.Login, e
 	if err != nil {
 		return nil, err
 	}
-	return []source.Login{*credentials}, nil
+	return []source.Credential{*credentials}, nil
 }
 
 // destination is where restore pushes to.

@@ -137,7 +137,7 @@ func (r restoreRun) source(ref imageref.Ref) imageref.Ref {
 }
 
 func (r restoreRun) push(ctx context.Context, to destination) error {
-	registry, err := source.NewClient(source.Options{PlainHTTP: to.plainHTTP, Patience: pushTimeout}).Registry(ctx, to.host)
+	registry, err := source.NewClient(source.Options{PlainHTTP: to.plainHTTP, StallTimeout: pushTimeout}).Registry(ctx, to.host)
 	if err != nil {
 		return err
 	}

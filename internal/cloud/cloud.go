@@ -28,12 +28,12 @@ var (
 
 const awsRegion = `([a-z]{2}(?:-[a-z]+)+-[0-9]+)`
 
-// Logins asks the cloud for credentials for an image's registry. For a host that is neither ECR nor Google's it
+// Credentials asks the cloud for credentials for an image's registry. For a host that is neither ECR nor Google's it
 // returns nothing and makes no request. After an error, the image may still be public.
-func Logins(ctx context.Context, ref imageref.Ref) ([]source.Login, error) {
+func Credentials(ctx context.Context, ref imageref.Ref) ([]source.Credential, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	var credential source.Login
+	var credential source.Credential
 	var err error
 	switch ecr := ecrHost.FindStringSubmatch(ref.Host); {
 	case ecr != nil:
@@ -47,18 +47,18 @@ func Logins(ctx context.Context, ref imageref.Ref) ([]source.Login, error) {
 		return nil, IdentityFailed.Errorf("the Job's cloud identity got no login for %s (%.500s): check its service account and that account's role",
 			ref.Host, httpx.Cause(err))
 	}
-	return []source.Login{credential}, nil
+	return []source.Credential{credential}, nil
 }
 
 // googleCredential bypasses google.Keychain, which hides errors and goes on to run gcloud.
-func googleCredential(ctx context.Context) (source.Login, error) {
+func googleCredential(ctx context.Context) (source.Credential, error) {
 	authenticator, err := google.NewEnvAuthenticator(ctx)
 	if err != nil {
-		return source.Login{}, err
+		return source.Credential{}, err
 	}
 	credential, err := authenticator.Authorization()
 	if err != nil {
-		return source.Login{}, err
+		return source.Credential{}, err
 	}
 	return *credential, nil
 }

@@ -17,8 +17,8 @@ const ecrHost = "111122223333.dkr.ecr.eu-west-1.amazonaws.com"
 
 var keys = lab.Keys{ID: "temporary", Secret: "temporary-secret", Token: "session-token"}
 
-func logins(t *testing.T, host string) ([]source.Login, error) {
-	return cloud.Logins(t.Context(), imageref.Ref{Host: host, Path: "shop/web", Tag: "1"})
+func credentials(t *testing.T, host string) ([]source.Credential, error) {
+	return cloud.Credentials(t.Context(), imageref.Ref{Host: host, Path: "shop/web", Tag: "1"})
 }
 
 func TestOtherHostsCauseNoTraffic(t *testing.T) {
@@ -29,7 +29,7 @@ func TestOtherHostsCauseNoTraffic(t *testing.T) {
 		"111122223333.dkr.ecr.s3.amazonaws.com", "111122223333.dkr.ecr.s3-us-west-1.amazonaws.com", // anyone's bucket
 		"notgcr.io", "gcr.io.example", "gcr.io:5000", "us-docker.pkg.dev.example", "us-dockerxpkg.dev",
 	} {
-		found, err := logins(t, host)
+		found, err := credentials(t, host)
 		assert.NoError(t, err, host)
 		assert.Empty(t, found, host)
 	}
@@ -42,9 +42,9 @@ func TestLogins(t *testing.T) {
 		ecrHost: "AWS", "111122223333.dkr.ecr.cn-north-1.amazonaws.com.cn": "AWS", "111122223333.dkr-ecr.us-gov-west-1.on.aws": "AWS",
 		"gcr.io": "_token", "eu.gcr.io": "_token", "europe-west4-docker.pkg.dev": "_token",
 	} {
-		found, err := logins(t, host)
+		found, err := credentials(t, host)
 		require.NoError(t, err, host)
-		assert.Equal(t, []source.Login{{Username: username, Password: lab.CloudPassword}}, found, host)
+		assert.Equal(t, []source.Credential{{Username: username, Password: lab.CloudPassword}}, found, host)
 	}
 	assert.Subset(t, []string{lab.IMDS, lab.ECR, lab.Google}, standIn.Asked())
 }
@@ -56,7 +56,7 @@ func TestECRUsesThePodsIdentityOrNone(t *testing.T) {
 		t.Run(service+" agrees", func(t *testing.T) {
 			standIn := lab.StartCloud(t, keys)
 			give(standIn, t)
-			_, err := logins(t, ecrHost)
+			_, err := credentials(t, ecrHost)
 			require.NoError(t, err)
 			assert.Equal(t, []string{service, lab.ECR}, standIn.Asked())
 		})
@@ -64,7 +64,7 @@ func TestECRUsesThePodsIdentityOrNone(t *testing.T) {
 			standIn := lab.StartCloud(t, keys)
 			standIn.Refusing = service
 			give(standIn, t)
-			_, err := logins(t, ecrHost)
+			_, err := credentials(t, ecrHost)
 			assert.ErrorContains(t, err, lab.CloudRefusal)
 			assert.Equal(t, []string{service}, standIn.Asked(), "the node's role must not step in")
 		})
@@ -75,7 +75,7 @@ func TestARefusalIsQuoted(t *testing.T) {
 	for service, host := range map[string]string{lab.ECR: ecrHost, lab.Google: "gcr.io"} {
 		t.Run(service, func(t *testing.T) {
 			lab.StartCloud(t, keys).Refusing = service
-			_, err := logins(t, host)
+			_, err := credentials(t, host)
 			assert.ErrorContains(t, err, lab.CloudRefusal)
 			assert.Equal(t, cloud.IdentityFailed, fault.ReasonOf(err))
 		})

@@ -14,12 +14,12 @@ import (
 )
 
 // ecrCredential uses the first source of AWS credentials that the environment sets up, and no other if that fails.
-func ecrCredential(ctx context.Context, region string, fips bool) (source.Login, error) {
+func ecrCredential(ctx context.Context, region string, fips bool) (source.Credential, error) {
 	// Shared files are left out, as they can name a program to run.
 	settings, err := config.LoadDefaultConfig(ctx, config.WithDefaultRegion(region),
 		config.WithSharedConfigFiles([]string{}), config.WithSharedCredentialsFiles([]string{}))
 	if err != nil {
-		return source.Login{}, err
+		return source.Credential{}, err
 	}
 	client := ecr.NewFromConfig(settings, func(options *ecr.Options) {
 		options.Region = region
@@ -29,13 +29,13 @@ func ecrCredential(ctx context.Context, region string, fips bool) (source.Login,
 	})
 	answer, err := client.GetAuthorizationToken(ctx, &ecr.GetAuthorizationTokenInput{})
 	if err != nil {
-		return source.Login{}, err
+		return source.Credential{}, err
 	}
 	for _, data := range answer.AuthorizationData {
 		token, err := base64.StdEncoding.DecodeString(aws.ToString(data.AuthorizationToken))
 		if username, password, found := strings.Cut(string(token), ":"); err == nil && found {
-			return source.Login{Username: username, Password: password}, nil
+			return source.Credential{Username: username, Password: password}, nil
 		}
 	}
-	return source.Login{}, errors.New("ECR's answer holds no usable token")
+	return source.Credential{}, errors.New("ECR's answer holds no usable token")
 }

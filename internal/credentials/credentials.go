@@ -56,8 +56,8 @@ func SecretsOf(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore) []v1alp
 
 // For returns the entries of the Secrets that match a reference. If they do not all fit in an order,
 // each attempt gets the next share of them.
-func (r *Reader) For(ctx context.Context, ref imageref.Ref, secrets []v1alpha1.SecretReference, attempts int32) ([]work.Login, error) {
-	var matching []work.Login
+func (r *Reader) For(ctx context.Context, ref imageref.Ref, secrets []v1alpha1.SecretReference, attempts int32) ([]work.Credential, error) {
+	var matching []work.Credential
 	for _, group := range byNamespace(secrets) {
 		var entries []keyring.Entry
 		for _, reference := range group {
@@ -104,7 +104,7 @@ func (r *Reader) Registries(ctx context.Context, store *v1alpha1.ImageStore, ref
 		var mirror work.Mirror
 		mirror.Host, mirror.Prefix, _ = strings.Cut(rest, "/")
 		var err error
-		if mirror.Logins, err = r.For(ctx, imageref.Ref{Host: mirror.Host, Path: mirror.Prefix}, store.Spec.ImagePullSecrets, 0); err != nil {
+		if mirror.Credentials, err = r.For(ctx, imageref.Ref{Host: mirror.Host, Path: mirror.Prefix}, store.Spec.ImagePullSecrets, 0); err != nil {
 			return work.Registries{}, err
 		}
 		if scheme == "http" {
@@ -118,8 +118,8 @@ func (r *Reader) Registries(ctx context.Context, store *v1alpha1.ImageStore, ref
 }
 
 // shareOut puts each entry in the first share that has room for it. There is at least one share.
-func shareOut(entries []work.Login) [][]work.Login {
-	shares := [][]work.Login{nil}
+func shareOut(entries []work.Credential) [][]work.Credential {
+	shares := [][]work.Credential{nil}
 	sizes := []int{0}
 	for _, entry := range entries {
 		encoded, _ := json.Marshal(entry) // plain data always encodes

@@ -10,9 +10,9 @@ import (
 )
 
 func TestLoginsThatDoNotFitInOneOrderTakeTurns(t *testing.T) {
-	large := func(user string) work.Login {
-		return work.Login{Username: user, Password: strings.Repeat("x", maxBytesPerImage*2/3)}
+	large := func(user string) work.Credential {
+		return work.Credential{Username: user, Password: strings.Repeat("x", maxBytesPerImage*2/3)}
 	}
-	small := work.Login{Username: "small", Password: "x"}
-	require.Equal(t, [][]work.Login{{large("a"), small}, {large("b")}}, shareOut([]work.Login{large("a"), large("b"), small}))
+	small := work.Credential{Username: "small", Password: "x"}
+	require.Equal(t, [][]work.Credential{{large("a"), small}, {large("b")}}, shareOut([]work.Credential{large("a"), large("b"), small}))
 }

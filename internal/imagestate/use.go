@@ -78,8 +78,8 @@ func Covers(image *v1alpha1.ClusterImage, now time.Time) {
 	}
 }
 
-// IsNews reports whether passing the use to Used may change the status. It is cheap enough for admission.
-func IsNews(image *v1alpha1.ClusterImage, use Use, now time.Time) bool {
+// WouldChange reports whether passing the use to Used may change the status. It is cheap enough for admission.
+func WouldChange(image *v1alpha1.ClusterImage, use Use, now time.Time) bool {
 	switch {
 	case lastUseIsStale(image, now) || movesTag(image, use.Observation) || isNewForeign(image, use.Observation):
 		return true

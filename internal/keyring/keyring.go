@@ -15,11 +15,11 @@ import (
 // Entry is one credential of a pull secret, and the images that it is for.
 type Entry struct {
 	host, port, pathPrefix string
-	credential             work.Login
+	credential             work.Credential
 }
 
 // newEntry reads a key such as "https://registry.test/v1/" or "*.example.com:5000/team".
-func newEntry(key string, credential work.Login) (Entry, bool) {
+func newEntry(key string, credential work.Credential) (Entry, bool) {
 	if !strings.HasPrefix(key, "https://") && !strings.HasPrefix(key, "http://") {
 		key = "https://" + key
 	}
@@ -50,13 +50,13 @@ func (e Entry) matches(ref imageref.Ref) bool {
 }
 
 // Lookup returns the distinct credentials that match the image, the most specific first.
-func Lookup(entries []Entry, ref imageref.Ref) []work.Login {
+func Lookup(entries []Entry, ref imageref.Ref) []work.Credential {
 	matching := filter(entries, func(e Entry) bool { return e.matches(ref) })
 	if len(matching) == 0 && ref.Host == "docker.io" {
 		matching = filter(entries, func(e Entry) bool { return e.key() == "index.docker.io" })
 	}
 	slices.SortStableFunc(matching, func(a, b Entry) int { return cmp.Compare(b.key(), a.key()) })
-	var credentials []work.Login
+	var credentials []work.Credential
 	for _, entry := range matching {
 		if !slices.Contains(credentials, entry.credential) {
 			credentials = append(credentials, entry.credential)

@@ -28,8 +28,8 @@ func usersFor(t *testing.T, image string, keys ...string) (users []string) {
 	}
 	ref, err := imageref.Parse(image)
 	require.NoError(t, err)
-	for _, login := range Lookup(entries, ref) {
-		users = append(users, login.Username)
+	for _, credential := range Lookup(entries, ref) {
+		users = append(users, credential.Username)
 	}
 	return users
 }
@@ -74,7 +74,7 @@ func TestBothSecretTypesAndTheAuthField(t *testing.T) {
 	for _, secret := range []*corev1.Secret{configJSON(auths), legacy} {
 		entries, err := Read(secret)
 		require.NoError(t, err)
-		require.Equal(t, []work.Login{{Username: "user", Password: "pa:ss"}}, Lookup(entries, imageref.Ref{Host: "example.com", Path: "app"}))
+		require.Equal(t, []work.Credential{{Username: "user", Password: "pa:ss"}}, Lookup(entries, imageref.Ref{Host: "example.com", Path: "app"}))
 	}
 }
 

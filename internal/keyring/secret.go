@@ -58,14 +58,14 @@ func decode(secret *corev1.Secret) (map[string]dockerAuth, error) {
 	return config.Auths, nil
 }
 
-func (a dockerAuth) credential() (work.Login, error) {
+func (a dockerAuth) credential() (work.Credential, error) {
 	if a.Auth == "" {
-		return work.Login{Username: a.Username, Password: a.Password}, nil
+		return work.Credential{Username: a.Username, Password: a.Password}, nil
 	}
 	decoded, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimSpace(a.Auth), "="))
 	username, password, found := strings.Cut(string(decoded), ":")
 	if err != nil || !found {
-		return work.Login{}, errors.New("has an auth field that is not username:password in base64")
+		return work.Credential{}, errors.New("has an auth field that is not username:password in base64")
 	}
-	return work.Login{Username: username, Password: password}, nil
+	return work.Credential{Username: username, Password: password}, nil
 }

@@ -10,9 +10,9 @@ import (
 	"github.com/imagevault/imagevault/api/v1alpha1"
 )
 
-// DefinitionGoing reports whether the CRD of a resource, such as "imagestores", is being deleted or is gone. Its
+// CRDDeleting reports whether the CRD of a resource, such as "imagestores", is being deleted or is gone. Its
 // objects are then deleted too, which must not be taken as a request to delete their data.
-func DefinitionGoing(ctx context.Context, live client.Reader, plural string) (bool, error) {
+func CRDDeleting(ctx context.Context, live client.Reader, plural string) (bool, error) {
 	definition := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "apiextensions.k8s.io/v1", Kind: "CustomResourceDefinition"}}
 	err := live.Get(ctx, client.ObjectKey{Name: plural + "." + v1alpha1.GroupVersion.Group}, definition)
 	if apierrors.IsNotFound(err) {

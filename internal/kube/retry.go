@@ -8,9 +8,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
-// RetryWithin returns an exponential back-off that is capped at longest, so that a controller recovers soon after
+// CappedBackoff returns an exponential back-off that is capped at longest, so that a controller recovers soon after
 // an outage.
-func RetryWithin(longest time.Duration) workqueue.TypedRateLimiter[reconcile.Request] {
+func CappedBackoff(longest time.Duration) workqueue.TypedRateLimiter[reconcile.Request] {
 	return workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, longest)
 }
 

@@ -28,14 +28,14 @@ func passwordLine(t *testing.T, user, password string) string {
 	return user + ":" + string(hash) + "\r\n"
 }
 
-func basic(login string) []string {
-	return []string{"Authorization", "Basic " + base64.StdEncoding.EncodeToString([]byte(login))}
+func basic(credential string) []string {
+	return []string{"Authorization", "Basic " + base64.StdEncoding.EncodeToString([]byte(credential))}
 }
 
 func TestPasswordsFollowTheirFile(t *testing.T) {
 	file := newFile(t, "# ours\n"+passwordLine(t, "ann", "first")+passwordLine(t, "bob", "his"))
 	v := start(t, registry.Config{PasswordFile: file})
-	status := func(login string) int { return v.get("/v2/_catalog", basic(login)...).status }
+	status := func(credential string) int { return v.get("/v2/_catalog", basic(credential)...).status }
 	assert.Equal(t, http.StatusUnauthorized, v.get("/v2/").status)
 	assert.Equal(t, http.StatusServiceUnavailable, status("ann:first"))
 

@@ -20,7 +20,7 @@ func (s *Session) SourceClient(registries work.Registries) *source.Client {
 	mirrors := map[string][]source.Mirror{}
 	for host, registry := range registries.Hosts {
 		for _, mirror := range registry.Mirrors {
-			mirrors[host] = append(mirrors[host], source.Mirror{Host: mirror.Host, Prefix: mirror.Prefix, Logins: sourceLogins(mirror.Logins)})
+			mirrors[host] = append(mirrors[host], source.Mirror{Host: mirror.Host, Prefix: mirror.Prefix, Credentials: sourceCredentials(mirror.Credentials)})
 		}
 	}
 	return source.NewClient(source.Options{
@@ -29,34 +29,34 @@ func (s *Session) SourceClient(registries work.Registries) *source.Client {
 		// A host with settings and no mirror may be a sidecar's.
 		NodeLocal: func(host string) bool {
 			registry, listed := registries.Hosts[host]
-			return source.OnNode(host) && (!listed || len(registry.Mirrors) > 0)
+			return source.IsNodeLocal(host) && (!listed || len(registry.Mirrors) > 0)
 		},
 	})
 }
 
-func sourceLogins(logins []work.Login) []source.Login {
-	converted := make([]source.Login, len(logins))
-	for i, login := range logins {
-		converted[i] = source.Login{Username: login.Username, Password: login.Password}
+func sourceCredentials(credentials []work.Credential) []source.Credential {
+	converted := make([]source.Credential, len(credentials))
+	for i, credential := range credentials {
+		converted[i] = source.Credential{Username: credential.Username, Password: credential.Password}
 	}
 	return converted
 }
 
-// WithLogins calls do with an image's credentials and the Job's cloud identity. If none has access, the error says what to do.
-func WithLogins[T any](ctx context.Context, registries work.Registries, ref imageref.Ref, ordered []work.Login, do func([]source.Login) (T, error)) (T, error) {
-	logins := sourceLogins(ordered)
+// WithCredentials calls do with an image's credentials and the Job's cloud identity. If none has access, the error says what to do.
+func WithCredentials[T any](ctx context.Context, registries work.Registries, ref imageref.Ref, ordered []work.Credential, do func([]source.Credential) (T, error)) (T, error) {
+	credentials := sourceCredentials(ordered)
 	var identityErr error
 	if registries.CloudIdentity {
-		var own []source.Login
-		own, identityErr = cloud.Logins(ctx, ref)
-		logins = append(logins, own...)
+		var own []source.Credential
+		own, identityErr = cloud.Credentials(ctx, ref)
+		credentials = append(credentials, own...)
 	}
-	result, err := do(logins)
+	result, err := do(credentials)
 	switch {
 	case fault.ReasonOf(err) != source.Unauthorized:
 	case identityErr != nil:
 		err = source.Unauthorized.Errorf("the registry refuses access, and the Job's cloud identity failed: %w", identityErr)
-	case len(logins) == 0:
+	case len(credentials) == 0:
 		err = fmt.Errorf("%w; no pull secret matches it: if nodes pull with an identity of their own, set the ImageStore's imagePullSecrets or cloudIdentity", err)
 	}
 	return result, err

@@ -12,14 +12,14 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 )
 
-// Login is a credential for a registry. The zero value is anonymous.
-type Login = authn.AuthConfig
+// Credential is a credential for a registry. The zero value is anonymous.
+type Credential = authn.AuthConfig
 
 // authenticate opens the repository with one credential. The token is renewed when it expires.
-func (e endpoint) authenticate(ctx context.Context, credential Login) (*Repository, error) {
+func (e endpoint) authenticate(ctx context.Context, credential Credential) (*Repository, error) {
 	limiter := e.limiterFor(credential)
 	auth := authn.Anonymous
-	if credential != (Login{}) {
+	if credential != (Credential{}) {
 		auth = authn.FromConfig(credential)
 	}
 	scope := "repository:" + e.path + ":pull"

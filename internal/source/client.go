@@ -27,8 +27,8 @@ type Options struct {
 	Roots *x509.CertPool
 	// PlainHTTP reports whether a host[:port] may be used without TLS.
 	PlainHTTP func(host string) bool
-	// Patience is how long a request may stall, with no byte sent or received, before it fails.
-	Patience time.Duration
+	// StallTimeout is how long a request may stall, with no byte sent or received, before it fails.
+	StallTimeout time.Duration
 	// MaxWait is the longest Retry-After that a request waits for. With a longer one, the request fails.
 	MaxWait time.Duration
 	// Mirrors are tried in turn before the host[:port] that they are listed under.
@@ -54,7 +54,7 @@ func NewClient(options Options) *Client {
 	if options.NodeLocal == nil {
 		options.NodeLocal = never
 	}
-	return &Client{Options: options, transport: httpx.NewTransport(options.Roots, cmp.Or(options.Patience, defaultStallTimeout))}
+	return &Client{Options: options, transport: httpx.NewTransport(options.Roots, cmp.Or(options.StallTimeout, defaultStallTimeout))}
 }
 
 // Registry is a host that has answered as a registry.
@@ -67,7 +67,7 @@ type Registry struct {
 	plainHTTP bool
 	challenge *transport.Challenge
 	maxWait   time.Duration
-	limiters  sync.Map // Login → *rateLimiter
+	limiters  sync.Map // Credential → *rateLimiter
 }
 
 // Registry pings a host[:port], or returns the outcome of the earlier ping.
@@ -116,7 +116,7 @@ func address(host string) string {
 func (r *Registry) usesTokens() bool { return strings.EqualFold(r.challenge.Scheme, "bearer") }
 
 // limiterFor returns one limiter for each credential, because registries limit each account separately.
-func (r *Registry) limiterFor(credential Login) *rateLimiter {
+func (r *Registry) limiterFor(credential Credential) *rateLimiter {
 	found, _ := r.limiters.LoadOrStore(credential, &rateLimiter{host: r.host, next: r.retryTransport(), maxWait: r.maxWait})
 	return found.(*rateLimiter)
 }

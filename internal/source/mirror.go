@@ -11,8 +11,8 @@ import (
 // Mirror is a registry that serves another registry's images, below a prefix that may be empty.
 type Mirror struct {
 	Host, Prefix string
-	// Logins are the mirror's own credentials. It is never sent those of the upstream registry.
-	Logins []Login
+	// Credentials are the mirror's own credentials. It is never sent those of the upstream registry.
+	Credentials []Credential
 }
 
 // mirrorTransport adds the ns query parameter, as containerd does, to tell a mirror which upstream registry is
@@ -32,9 +32,9 @@ func (t mirrorTransport) RoundTrip(request *http.Request) (*http.Response, error
 	return t.next.RoundTrip(request)
 }
 
-// OnNode reports whether a host[:port] is loopback, or a placeholder such as kind.local for images that a build
+// IsNodeLocal reports whether a host[:port] is loopback, or a placeholder such as kind.local for images that a build
 // tool loaded straight into a node.
-func OnNode(host string) bool {
+func IsNodeLocal(host string) bool {
 	name := strings.ToLower((&url.URL{Host: host}).Hostname())
 	address, _ := netip.ParseAddr(name)
 	return address.Unmap().IsLoopback() || address.IsUnspecified() || strings.HasSuffix(name, ".localhost") ||

@@ -15,8 +15,8 @@ func TestMirrorComesFirstWithItsOwnLogin(t *testing.T) {
 	origin := appAt(servePlain(t, func(http.ResponseWriter, *http.Request) { t.Error("the origin was asked") }))
 	mirror := servePlain(t, func(w http.ResponseWriter, r *http.Request) {
 		user, _, _ := r.BasicAuth()
-		assert.NotEqual(t, badLogin.Username, user, "that login is the origin's")
-		if user != goodLogin.Username {
+		assert.NotEqual(t, badCredential.Username, user, "that login is the origin's")
+		if user != goodCredential.Username {
 			w.Header().Set("WWW-Authenticate", `Basic realm="mirror"`)
 			w.WriteHeader(http.StatusUnauthorized)
 			return
@@ -27,9 +27,9 @@ func TestMirrorComesFirstWithItsOwnLogin(t *testing.T) {
 	})
 	client := plainClient(source.Options{Mirrors: map[string][]source.Mirror{origin.Host: {
 		{Host: appAt(servePlain(t, status(http.StatusNotFound))).Host},
-		{Host: appAt(mirror).Host, Prefix: "cache", Logins: []source.Login{goodLogin}},
+		{Host: appAt(mirror).Host, Prefix: "cache", Credentials: []source.Credential{goodCredential}},
 	}}})
-	_, err := client.Resolve(t.Context(), origin, []source.Login{badLogin})
+	_, err := client.Resolve(t.Context(), origin, []source.Credential{badCredential})
 	require.NoError(t, err)
 }
 
@@ -51,9 +51,9 @@ func TestNodeLocalHostIsNotContacted(t *testing.T) {
 		"localhost": true, "localhost:5000": true, "127.0.0.1:5000": true, "[::1]:5000": true, "reg.localhost": true, "ko.local": true,
 		"localhost.example.com": false, "10.0.0.1": false, "registry.local": false,
 	} {
-		assert.Equal(t, want, source.OnNode(host), host)
+		assert.Equal(t, want, source.IsNodeLocal(host), host)
 	}
 	server := servePlain(t, func(http.ResponseWriter, *http.Request) { t.Error("it was asked") })
-	_, err := plainClient(source.Options{NodeLocal: source.OnNode}).Resolve(t.Context(), appAt(server), nil)
+	_, err := plainClient(source.Options{NodeLocal: source.IsNodeLocal}).Resolve(t.Context(), appAt(server), nil)
 	assert.Equal(t, source.NodeLocal, fault.ReasonOf(err))
 }

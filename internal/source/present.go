@@ -13,11 +13,11 @@ import (
 
 // Present returns nil if the reference's registry or one of its mirrors still has the digest. The error is
 // NotFound or Unauthorized only if every one of them gave one of those two answers.
-func (c *Client) Present(ctx context.Context, ref imageref.Ref, d digest.Digest, credentials []Login) error {
+func (c *Client) Present(ctx context.Context, ref imageref.Ref, d digest.Digest, credentials []Credential) error {
 	host, repository := split(ref)
 	var failure error
 	for _, mirror := range c.Mirrors[host] {
-		err := c.presentAt(ctx, mirror.Host, endpoint{path: path.Join(mirror.Prefix, repository), upstream: host}, d, mirror.Logins)
+		err := c.presentAt(ctx, mirror.Host, endpoint{path: path.Join(mirror.Prefix, repository), upstream: host}, d, mirror.Credentials)
 		if err == nil {
 			return nil
 		}
@@ -33,11 +33,11 @@ func (c *Client) Present(ctx context.Context, ref imageref.Ref, d digest.Digest,
 }
 
 // presentAt asks one registry with each credential in turn, and then anonymously.
-func (c *Client) presentAt(ctx context.Context, host string, at endpoint, d digest.Digest, credentials []Login) (failure error) {
+func (c *Client) presentAt(ctx context.Context, host string, at endpoint, d digest.Digest, credentials []Credential) (failure error) {
 	if at.Registry, failure = c.Registry(ctx, host); failure != nil {
 		return failure
 	}
-	for _, credential := range slices.Concat(credentials, []Login{{}}) {
+	for _, credential := range slices.Concat(credentials, []Credential{{}}) {
 		repository, err := at.authenticate(ctx, credential)
 		if err == nil {
 			err = repository.present(ctx, d)

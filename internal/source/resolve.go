@@ -31,11 +31,11 @@ type endpoint struct {
 }
 
 // Resolve fetches a reference's top manifest: from its host's mirrors, and then from the host.
-func (c *Client) Resolve(ctx context.Context, ref imageref.Ref, credentials []Login) (*Image, error) {
+func (c *Client) Resolve(ctx context.Context, ref imageref.Ref, credentials []Credential) (*Image, error) {
 	host, repository := split(ref)
 	var mirrorErr error
 	for _, mirror := range c.Mirrors[host] {
-		image, err := c.resolveAt(ctx, mirror.Host, endpoint{path: path.Join(mirror.Prefix, repository), upstream: host}, ref, mirror.Logins)
+		image, err := c.resolveAt(ctx, mirror.Host, endpoint{path: path.Join(mirror.Prefix, repository), upstream: host}, ref, mirror.Credentials)
 		if err == nil {
 			return image, nil
 		}
@@ -52,7 +52,7 @@ func (c *Client) Resolve(ctx context.Context, ref imageref.Ref, credentials []Lo
 }
 
 // ResolveAtOrigin is Resolve with no mirrors.
-func (c *Client) ResolveAtOrigin(ctx context.Context, ref imageref.Ref, credentials []Login) (*Image, error) {
+func (c *Client) ResolveAtOrigin(ctx context.Context, ref imageref.Ref, credentials []Credential) (*Image, error) {
 	host, repository := split(ref)
 	if c.NodeLocal(host) {
 		return nil, NodeLocal.Errorf(
@@ -69,7 +69,7 @@ func split(ref imageref.Ref) (host, repository string) {
 }
 
 // resolveAt asks one registry with each credential in turn, and then anonymously.
-func (c *Client) resolveAt(ctx context.Context, host string, at endpoint, ref imageref.Ref, credentials []Login) (_ *Image, err error) {
+func (c *Client) resolveAt(ctx context.Context, host string, at endpoint, ref imageref.Ref, credentials []Credential) (_ *Image, err error) {
 	if at.Registry, err = c.Registry(ctx, host); err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func (c *Client) resolveAt(ctx context.Context, host string, at endpoint, ref im
 			refusal = err // an error from past authentication is more informative
 		}
 	}
-	image, err := at.resolve(ctx, ref, Login{})
+	image, err := at.resolve(ctx, ref, Credential{})
 	if err == nil {
 		image.Public = true
 		return image, nil
@@ -102,7 +102,7 @@ func (c *Client) resolveAt(ctx context.Context, host string, at endpoint, ref im
 	return nil, err
 }
 
-func (e endpoint) resolve(ctx context.Context, ref imageref.Ref, credential Login) (*Image, error) {
+func (e endpoint) resolve(ctx context.Context, ref imageref.Ref, credential Credential) (*Image, error) {
 	repository, err := e.authenticate(ctx, credential)
 	if err != nil {
 		return nil, err
@@ -121,7 +121,7 @@ func (e endpoint) resolve(ctx context.Context, ref imageref.Ref, credential Logi
 }
 
 func (e endpoint) isPublic(ctx context.Context, m *manifest.Manifest) bool {
-	repository, err := e.authenticate(ctx, Login{})
+	repository, err := e.authenticate(ctx, Credential{})
 	if err != nil {
 		return false
 	}

@@ -24,18 +24,18 @@ const (
 )
 
 var (
-	goodLogin = source.Login{Username: "good", Password: secret}
-	badLogin  = source.Login{Username: "bad", Password: secret}
+	goodCredential = source.Credential{Username: "good", Password: secret}
+	badCredential  = source.Credential{Username: "bad", Password: secret}
 )
 
 // resolve asks a TLS server that is not quite a registry for app:v1.
-func resolve(t *testing.T, handler http.HandlerFunc, logins ...source.Login) (*source.Image, error) {
+func resolve(t *testing.T, handler http.HandlerFunc, credentials ...source.Credential) (*source.Image, error) {
 	t.Helper()
 	server := httptest.NewTLSServer(handler)
 	t.Cleanup(server.Close)
 	roots := x509.NewCertPool()
 	roots.AddCert(server.Certificate())
-	return source.NewClient(source.Options{Roots: roots, Patience: time.Second}).Resolve(t.Context(), appAt(server), logins)
+	return source.NewClient(source.Options{Roots: roots, StallTimeout: time.Second}).Resolve(t.Context(), appAt(server), credentials)
 }
 
 func appAt(server *httptest.Server) imageref.Ref {
@@ -72,23 +72,23 @@ func withTokens(users ...string) http.HandlerFunc {
 
 func TestLoginsAreTriedInTurnAndPublicMeansAnonymous(t *testing.T) {
 	for name, c := range map[string]struct {
-		registry http.HandlerFunc
-		logins   []source.Login
-		public   bool
+		registry    http.HandlerFunc
+		credentials []source.Credential
+		public      bool
 	}{
-		"second login works": {withTokens("good"), []source.Login{badLogin, goodLogin}, false},
+		"second login works": {withTokens("good"), []source.Credential{badCredential, goodCredential}, false},
 		"no login needed":    {withTokens(""), nil, true},
-		"login not needed":   {withTokens("good", ""), []source.Login{goodLogin}, true},
+		"login not needed":   {withTokens("good", ""), []source.Credential{goodCredential}, true},
 		"first login is called malformed": {func(w http.ResponseWriter, r *http.Request) {
-			if user, _, _ := r.BasicAuth(); user == badLogin.Username {
+			if user, _, _ := r.BasicAuth(); user == badCredential.Username {
 				w.WriteHeader(http.StatusBadRequest)
 			} else {
 				withTokens("good")(w, r)
 			}
-		}, []source.Login{badLogin, goodLogin}, false},
-		"stale login on public": {withTokens(""), []source.Login{badLogin}, true},
+		}, []source.Credential{badCredential, goodCredential}, false},
+		"stale login on public": {withTokens(""), []source.Credential{badCredential}, true},
 	} {
-		image, err := resolve(t, c.registry, c.logins...)
+		image, err := resolve(t, c.registry, c.credentials...)
 		require.NoError(t, err, name)
 		assert.Equal(t, emptyIndex, string(image.Root.Body), name)
 		assert.Equal(t, c.public, image.Public, name)
@@ -139,7 +139,7 @@ func TestFailuresHaveAReasonAndNoSecret(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			_, err := resolve(t, c.registry, badLogin)
+			_, err := resolve(t, c.registry, badCredential)
 			require.Error(t, err)
 			assert.Equal(t, c.reason, fault.ReasonOf(err), err.Error())
 			assert.NotContains(t, err.Error(), secret)

@@ -166,5 +166,5 @@ func RequestFor(name string) []ctrl.Request {
 
 // ControllerOptions retry a failed reconcile within half a minute.
 func ControllerOptions(workers int) controller.Options {
-	return controller.Options{MaxConcurrentReconciles: workers, RateLimiter: kube.RetryWithin(30 * time.Second)}
+	return controller.Options{MaxConcurrentReconciles: workers, RateLimiter: kube.CappedBackoff(30 * time.Second)}
 }

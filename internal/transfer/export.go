@@ -42,13 +42,13 @@ type Exported struct {
 
 // Export copies an image and its attachments. Repeating it moves only what is missing, and never drops a
 // platform or attachment that this holder already keeps.
-func (e *Exporter) Export(ctx context.Context, ref imageref.Ref, credentials []source.Login) (Exported, error) {
+func (e *Exporter) Export(ctx context.Context, ref imageref.Ref, credentials []source.Credential) (Exported, error) {
 	return e.ExportAs(ctx, ref, "", credentials)
 }
 
 // ExportAs is like Export, but stores digest d under the tag, wherever the tag points in the registry by
 // now. An empty d means the registry's current digest.
-func (e *Exporter) ExportAs(ctx context.Context, ref imageref.Ref, d digest.Digest, credentials []source.Login) (Exported, error) {
+func (e *Exporter) ExportAs(ctx context.Context, ref imageref.Ref, d digest.Digest, credentials []source.Credential) (Exported, error) {
 	wanted := ref
 	if d != "" && ref.Digest == "" {
 		wanted = ref.At(d)
@@ -64,7 +64,7 @@ func (e *Exporter) ExportAs(ctx context.Context, ref imageref.Ref, d digest.Dige
 
 // copyOrFallBack copies a resolved image. If it was resolved at a mirror that turns out to have only part
 // of it, it tries again at the original registry.
-func (e *Exporter) copyOrFallBack(ctx context.Context, ref imageref.Ref, image *source.Image, credentials []source.Login) (Exported, error) {
+func (e *Exporter) copyOrFallBack(ctx context.Context, ref imageref.Ref, image *source.Image, credentials []source.Credential) (Exported, error) {
 	exported, err := e.copy(ctx, ref, image)
 	if source.Gone(err) && image.Mirrored {
 		if whole, originErr := e.Source.ResolveAtOrigin(ctx, ref.At(image.Root.Digest), credentials); originErr == nil {

@@ -52,7 +52,7 @@ func TestResumingRenewsTokensAndRedirects(t *testing.T) {
 		}
 	})
 
-	_, err := directoryVault(t).exporter("prod").Export(t.Context(), parse(t, host+"/signed:v1"), []source.Login{{Username: "ann", Password: "secret"}})
+	_, err := directoryVault(t).exporter("prod").Export(t.Context(), parse(t, host+"/signed:v1"), []source.Credential{{Username: "ann", Password: "secret"}})
 	require.NoError(t, err)
 	assert.EqualValues(t, 3, downloads.Load())
 }

@@ -78,7 +78,7 @@ func withoutRange(r *http.Request) *http.Request {
 
 func impatientExporter(v *vault) *transfer.Exporter {
 	exporter := v.exporter("prod")
-	exporter.Source = source.NewClient(source.Options{PlainHTTP: func(string) bool { return true }, Patience: 2 * time.Second})
+	exporter.Source = source.NewClient(source.Options{PlainHTTP: func(string) bool { return true }, StallTimeout: 2 * time.Second})
 	return exporter
 }
 

@@ -88,7 +88,7 @@ func TestStoreStandsInForASourceThatIsGone(t *testing.T) {
 			}
 			return nil
 		})
-		_, err := v.exporter("first").Export(t.Context(), parse(t, f.host+"/gone:v1"), []source.Login{{Username: "u", Password: "p"}})
+		_, err := v.exporter("first").Export(t.Context(), parse(t, f.host+"/gone:v1"), []source.Credential{{Username: "u", Password: "p"}})
 		require.NoError(t, err)
 		assert.Equal(t, source.Unauthorized, fault.ReasonOf(v.export(t, f.host+"/gone:v1").SourceError))
 		f.Close()

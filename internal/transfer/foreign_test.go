@@ -44,7 +44,7 @@ func TestForeignLayers(t *testing.T) {
 		pushArtifact(t, host+path, "v1", nil, layer)
 		exporter := v.exporter("prod")
 		exporter.Source = source.NewClient(source.Options{PlainHTTP: func(host string) bool { return "http://"+host != forbidden.URL }})
-		return exporter.Export(t.Context(), parse(t, host+path+":v1"), []source.Login{{Username: "u", Password: "p"}})
+		return exporter.Export(t.Context(), parse(t, host+path+":v1"), []source.Credential{{Username: "u", Password: "p"}})
 	}
 
 	exported, err := export("/windows", vendor.URL+"/gone", "http://u:p@"+vendor.Listener.Addr().String()+"/base")

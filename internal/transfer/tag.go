@@ -36,7 +36,7 @@ func (r Running) at(tag imageref.Ref) imageref.Ref {
 // in the registry, if that is the running image, contains it or is its twin. It takes the node's own
 // digest only if the tag has moved and the digest belongs to no other name. Otherwise the tag stays as
 // this holder has it.
-func (e *Exporter) ExportRunning(ctx context.Context, tag imageref.Ref, running Running, credentials []source.Login) (Exported, error) {
+func (e *Exporter) ExportRunning(ctx context.Context, tag imageref.Ref, running Running, credentials []source.Credential) (Exported, error) {
 	stored, err := readTag(ctx, e.Store, tag, e.Holder)
 	if err != nil {
 		return Exported{}, err
@@ -66,7 +66,7 @@ func (e *Exporter) ExportRunning(ctx context.Context, tag imageref.Ref, running 
 
 // chooseDigest picks the tag's digest when the running one matches neither the store's nor the registry's.
 // current is nil if the registry has no such tag. An empty result leaves the choice to the registry.
-func (e *Exporter) chooseDigest(ctx context.Context, stored storedTag, current *source.Image, running Running, credentials []source.Login) (digest.Digest, error) {
+func (e *Exporter) chooseDigest(ctx context.Context, stored storedTag, current *source.Image, running Running, credentials []source.Credential) (digest.Digest, error) {
 	ran, err := storedGraph(ctx, e.Store, running.at(stored.ref))
 	if ran == nil && err == nil {
 		// The credentials are for the tag's repository, so look there even for an image of another one.
@@ -93,7 +93,7 @@ func (e *Exporter) chooseDigest(ctx context.Context, stored storedTag, current *
 }
 
 // loadUpstream returns nil if the registry does not have the image.
-func (e *Exporter) loadUpstream(ctx context.Context, ref imageref.Ref, credentials []source.Login) (*manifest.Graph, error) {
+func (e *Exporter) loadUpstream(ctx context.Context, ref imageref.Ref, credentials []source.Credential) (*manifest.Graph, error) {
 	image, err := e.Source.Resolve(ctx, ref, credentials)
 	if fault.ReasonOf(err) == source.NotFound {
 		return nil, nil
@@ -223,7 +223,7 @@ func runnableConfigs(graph *manifest.Graph) (configs []digest.Digest) {
 // reports a digest in another repository. It does not if the stored tag contains it or is its twin, if
 // this holder already has it under the reported name, or if neither the store nor the tag's repository has
 // it.
-func (e *Exporter) IsDistinct(ctx context.Context, tag, reported imageref.Ref, credentials []source.Login) (bool, error) {
+func (e *Exporter) IsDistinct(ctx context.Context, tag, reported imageref.Ref, credentials []source.Credential) (bool, error) {
 	stored, err := storedGraph(ctx, e.Store, tag)
 	if err != nil || stored != nil && stored.Has(reported.Digest) {
 		return false, err

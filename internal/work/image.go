@@ -18,8 +18,8 @@ type Image struct {
 	Keep Keep `json:"keep,omitempty"`
 	// KeepAfter limits Keep to a hold that was written after this time, in seconds since 1970.
 	KeepAfter int64 `json:"keepAfter,omitempty"`
-	// Logins match this image and are tried in turn.
-	Logins []Login `json:"logins,omitempty"`
+	// Credentials match this image and are tried in turn.
+	Credentials []Credential `json:"logins,omitempty"`
 }
 
 // Keep chooses among the holds on a tag.

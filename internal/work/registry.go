@@ -1,6 +1,6 @@
 package work
 
-// Registries says how a Job reaches registries, beyond each image's own logins.
+// Registries says how a Job reaches registries, beyond each image's own credentials.
 type Registries struct {
 	// Hosts are those with settings of their own.
 	Hosts map[string]Registry `json:"hosts,omitempty"`
@@ -16,9 +16,9 @@ type Registry struct {
 
 // Mirror has another registry's images, below a prefix that may be empty.
 type Mirror struct {
-	Host   string  `json:"host"`
-	Prefix string  `json:"prefix,omitempty"`
-	Logins []Login `json:"logins,omitempty"`
+	Host        string       `json:"host"`
+	Prefix      string       `json:"prefix,omitempty"`
+	Credentials []Credential `json:"logins,omitempty"`
 }
 
 // Pause asks the manager to start no Job for a registry for a while.
@@ -27,8 +27,8 @@ type Pause struct {
 	Seconds int    `json:"seconds"`
 }
 
-// Login is a registry credential.
-type Login struct {
+// Credential is a registry credential.
+type Credential struct {
 	Username string `json:"username"`
 	Password string `json:"password"`
 }

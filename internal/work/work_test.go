@@ -19,7 +19,7 @@ const kubeletLimit = (12 << 10) / 4
 func TestOrderRoundTrip(t *testing.T) {
 	order := wire.Order{
 		Version: work.Version, Task: wire.Export, Store: backend.Location{S3: &backend.S3{Bucket: "images"}}, Holder: "prod",
-		Images: []wire.Image{{Reference: "images.test/shop:1", Logins: []work.Login{{Username: "u", Password: "p"}}}},
+		Images: []wire.Image{{Reference: "images.test/shop:1", Credentials: []work.Credential{{Username: "u", Password: "p"}}}},
 	}
 	data, err := order.Encode()
 	require.NoError(t, err)

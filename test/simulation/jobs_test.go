@@ -111,7 +111,7 @@ func (j *jobs) carryOut(ctx context.Context, name string, encoded []byte) (statu
 	message, err := report.Encode()
 	assert.NoError(j.t, err)
 	for i := range order.Images {
-		order.Images[i].Logins = nil
+		order.Images[i].Credentials = nil
 	}
 	j.t.Logf("Job %s (killed: %t) %+v answers %s", name, killed != nil, order.Images, message)
 

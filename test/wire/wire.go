@@ -51,15 +51,15 @@ type Order struct {
 
 // Image has the fields of an image in any order.
 type Image struct {
-	Reference  string       `json:"reference"`
-	Digest     string       `json:"digest,omitempty"`
-	Running    bool         `json:"running,omitempty"`
-	OtherName  string       `json:"otherName,omitempty"`
-	Foreign    string       `json:"foreign,omitempty"`
-	Keep       work.Keep    `json:"keep,omitempty"`
-	KeepAfter  int64        `json:"keepAfter,omitempty"`
-	Namespaces []string     `json:"namespaces,omitempty"`
-	Logins     []work.Login `json:"logins,omitempty"`
+	Reference   string            `json:"reference"`
+	Digest      string            `json:"digest,omitempty"`
+	Running     bool              `json:"running,omitempty"`
+	OtherName   string            `json:"otherName,omitempty"`
+	Foreign     string            `json:"foreign,omitempty"`
+	Keep        work.Keep         `json:"keep,omitempty"`
+	KeepAfter   int64             `json:"keepAfter,omitempty"`
+	Namespaces  []string          `json:"namespaces,omitempty"`
+	Credentials []work.Credential `json:"logins,omitempty"`
 }
 
 // Snapshot describes the snapshot of an order.

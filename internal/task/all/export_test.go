@@ -63,8 +63,8 @@ func exportOrder(t *testing.T, location backend.Location, before func(*http.Requ
 	}
 	for _, name := range names {
 		order.Images = append(order.Images, wire.Image{
-			Reference: server.Listener.Addr().String() + name,
-			Logins:    []work.Login{{Username: "u", Password: "wrong"}, {Username: "u", Password: "right"}},
+			Reference:   server.Listener.Addr().String() + name,
+			Credentials: []work.Credential{{Username: "u", Password: "wrong"}, {Username: "u", Password: "right"}},
 		})
 	}
 	return order

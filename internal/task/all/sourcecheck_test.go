@@ -34,7 +34,7 @@ func TestSourceCheckTellsLossFromSilenceWithoutPulling(t *testing.T) {
 	}
 	lab.PushImage(t, host+"/moved:v1")
 	require.NoError(t, crane.Delete(host+"/deleted@"+order.Images[1].Digest))
-	order.Images[2].Logins = nil
+	order.Images[2].Credentials = nil
 	order.Images[3].Reference, order.Registries.Hosts[host] = host+"/silent:v1", work.Registry{} // it has no TLS
 
 	report := answer(t, order)
@@ -47,7 +47,7 @@ func TestSourceCheckTellsLossFromSilenceWithoutPulling(t *testing.T) {
 	require.EqualValues(t, 2, pulls.Load())
 
 	origin, _, _ := strings.Cut(order.Images[0].Reference, "/")
-	order.Registries.Hosts[origin] = work.Registry{Mirrors: []work.Mirror{{Host: host}, {Host: origin, Logins: order.Images[0].Logins}}}
+	order.Registries.Hosts[origin] = work.Registry{Mirrors: []work.Mirror{{Host: host}, {Host: origin, Credentials: order.Images[0].Credentials}}}
 	require.Equal(t, "hqhq", answer(t, order).Verification.Verdicts, "a silent mirror may still have it")
 	order.Registries.Hosts[host] = work.Registry{PlainHTTP: true}
 	require.Equal(t, "hlhh", answer(t, order).Verification.Verdicts)

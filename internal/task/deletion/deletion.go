@@ -117,7 +117,7 @@ func (t *Task) SyncFinalizer(ctx context.Context, s *task.Store) (stop bool, _ e
 	}
 	wanted := s.Spec.DeletionPolicy == v1alpha1.DeletionDelete
 	if wanted && s.DeletionTimestamp != nil {
-		going, err := kube.DefinitionGoing(ctx, s.Cluster.Live, "imagestores")
+		going, err := kube.CRDDeleting(ctx, s.Cluster.Live, "imagestores")
 		if err != nil {
 			return false, err
 		}

@@ -166,6 +166,6 @@ func prepareClaim(ctx context.Context, s *task.Store, item queue.Item, job strin
 			return claim{}, err
 		}
 	}
-	c.order.Logins, err = s.Cluster.Credentials.For(ctx, item.Ref, credentials.SecretsOf(item.Image, s.ImageStore), item.Image.Status.Attempts)
+	c.order.Credentials, err = s.Cluster.Credentials.For(ctx, item.Ref, credentials.SecretsOf(item.Image, s.ImageStore), item.Image.Status.Attempts)
 	return c, err
 }

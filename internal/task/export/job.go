@@ -109,17 +109,17 @@ func (e *exportJob) exportImage(ctx context.Context, image work.Image) (transfer
 	if err != nil {
 		return transfer.Exported{}, err
 	}
-	exported, err := runner.WithLogins(ctx, e.order.Registries, ref, image.Logins, func(logins []source.Login) (transfer.Exported, error) {
+	exported, err := runner.WithCredentials(ctx, e.order.Registries, ref, image.Credentials, func(credentials []source.Credential) (transfer.Exported, error) {
 		if kept != "" {
 			// A digest that neither the store nor the registry has whole is no reason to go without the tag.
-			if exported, err := e.exporter.ExportAs(ctx, ref, kept, logins); fault.ReasonOf(err) != source.NotFound {
+			if exported, err := e.exporter.ExportAs(ctx, ref, kept, credentials); fault.ReasonOf(err) != source.NotFound {
 				return exported, err
 			}
 		}
 		if image.Running {
-			return e.exporter.ExportRunning(ctx, ref, runner.Running(d, image.OtherName), logins)
+			return e.exporter.ExportRunning(ctx, ref, runner.Running(d, image.OtherName), credentials)
 		}
-		return e.exporter.ExportAs(ctx, ref, d, logins)
+		return e.exporter.ExportAs(ctx, ref, d, credentials)
 	})
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
@@ -134,8 +134,8 @@ func (e *exportJob) checkForeign(ctx context.Context, image work.Image, answer *
 	if err := cmp.Or(tagErr, err); err != nil {
 		return err
 	}
-	answer.Distinct, err = runner.WithLogins(ctx, e.order.Registries, tag, image.Logins, func(logins []source.Login) (bool, error) {
-		return e.exporter.IsDistinct(ctx, tag, reported, logins)
+	answer.Distinct, err = runner.WithCredentials(ctx, e.order.Registries, tag, image.Credentials, func(credentials []source.Credential) (bool, error) {
+		return e.exporter.IsDistinct(ctx, tag, reported, credentials)
 	})
 	if err == nil {
 		answer.Checked = reported.Digest.String()

@@ -150,7 +150,7 @@ func mayDrop(ctx context.Context, cluster *task.Cluster, export *v1alpha1.Cluste
 		export.Status.Snapshot == nil || !controllerutil.ContainsFinalizer(export, v1alpha1.Finalizer) {
 		return false, nil
 	}
-	going, err := kube.DefinitionGoing(ctx, cluster.Live, "clusterimageexports")
+	going, err := kube.CRDDeleting(ctx, cluster.Live, "clusterimageexports")
 	return err == nil && !going && cluster.Installed(ctx), err
 }
 

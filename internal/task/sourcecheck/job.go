@@ -20,9 +20,9 @@ type Order struct {
 
 // Image is a digest to look for in a reference's repository.
 type Image struct {
-	Reference string       `json:"reference"`
-	Digest    string       `json:"digest,omitempty"`
-	Logins    []work.Login `json:"logins,omitempty"`
+	Reference   string            `json:"reference"`
+	Digest      string            `json:"digest,omitempty"`
+	Credentials []work.Credential `json:"logins,omitempty"`
 }
 
 // run opens the store only to notice one that was emptied.
@@ -38,8 +38,8 @@ func run(ctx context.Context, session *runner.Session, order Order) (work.Report
 	transfer.Each(ctx, order.Images, func(index int, image Image) {
 		ref, d, err := runner.ParseImage(image.Reference, image.Digest)
 		if err == nil {
-			_, err = runner.WithLogins(ctx, order.Registries, ref, image.Logins, func(logins []source.Login) (struct{}, error) {
-				return struct{}{}, registry.Present(ctx, ref, d, logins)
+			_, err = runner.WithCredentials(ctx, order.Registries, ref, image.Credentials, func(credentials []source.Credential) (struct{}, error) {
+				return struct{}{}, registry.Present(ctx, ref, d, credentials)
 			})
 		}
 		if ctx.Err() != nil {

@@ -116,7 +116,7 @@ func newJob(ctx context.Context, s *task.Store, page []entry) (_ task.Job, err e
 	var subjects []jobs.Subject
 	for size := 0; len(page) > 0 && size < work.MaxOrderBytes/2; page = page[1:] {
 		image := Image{Reference: page[0].ref.String(), Digest: page[0].Status.Digest}
-		if image.Logins, err = s.Cluster.Credentials.For(ctx, page[0].ref, credentials.SecretsOf(page[0].ClusterImage, s.ImageStore), 0); err != nil {
+		if image.Credentials, err = s.Cluster.Credentials.For(ctx, page[0].ref, credentials.SecretsOf(page[0].ClusterImage, s.ImageStore), 0); err != nil {
 			return task.Job{}, err
 		}
 		encoded, _ := json.Marshal(image) // plain data always encodes

@@ -95,7 +95,7 @@ func (r *Recorder) isNews(image *inventory.Image, u use) bool {
 	if clusterImage == nil {
 		return mayCreate(r.cluster, u.Use)
 	}
-	if imagestate.IsNews(clusterImage, u.Use, r.cluster.Clock.Now()) {
+	if imagestate.WouldChange(clusterImage, u.Use, r.cluster.Clock.Now()) {
 		return true
 	}
 	if !runsOtherDigest(clusterImage, image, u.Use) {

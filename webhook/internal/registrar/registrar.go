@@ -53,7 +53,7 @@ func Setup(mgr ctrl.Manager, config Config) error {
 		Watches(&corev1.Secret{}, kube.EnqueueOne()).
 		Watches(&admissionv1.ValidatingWebhookConfiguration{}, kube.EnqueueOne()).
 		Watches(&admissionv1.MutatingWebhookConfiguration{}, kube.EnqueueOne()).
-		WithOptions(controller.Options{RateLimiter: kube.RetryWithin(30 * time.Second)}).
+		WithOptions(controller.Options{RateLimiter: kube.CappedBackoff(30 * time.Second)}).
 		Complete(registrar{config, mgr.GetClient()})
 }
 
