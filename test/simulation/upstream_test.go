@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"fmt"
+	"maps"
 	mathrand "math/rand"
 	"math/rand/v2"
 	"net/http"
@@ -131,19 +132,24 @@ func (u *upstream) push(tag imageref.Ref, artifact lab.Artifact, runs v1.Image) 
 	u.t.Logf("upstream: %s means %.19s", tag, d)
 }
 
-// remove deletes what a tag means, and with it every tag that means the same.
+// remove deletes what a tag means, and with it every tag that means the same. An index that has it as its
+// image can no longer be pulled either.
 func (u *upstream) remove(tag imageref.Ref) {
 	d := u.current[tag]
 	if d == "" {
 		return
 	}
 	require.NoError(u.t, crane.Delete(u.direct(tag.At(d))))
-	u.deleted[tag.At(d)] = true
-	for other, meant := range u.current {
-		if other.At(meant) == tag.At(d) {
-			delete(u.current, other)
+	gone := map[imageref.Ref]bool{tag.At(d): true}
+	for at, image := range u.runs {
+		child, err := image.Digest()
+		require.NoError(u.t, err)
+		if at.At(digest.Digest(child.String())) == tag.At(d) {
+			gone[at] = true
 		}
 	}
+	maps.Copy(u.deleted, gone)
+	maps.DeleteFunc(u.current, func(other imageref.Ref, meant digest.Digest) bool { return gone[other.At(meant)] })
 	u.t.Logf("upstream: %s at %.19s is deleted", tag, d)
 }
 
