@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -51,17 +52,22 @@ type Config struct {
 	Log      logr.Logger
 }
 
+const (
+	loggedPerSecond = 1
+	loggedAtOnce    = 50
+)
+
 // Handler serves the webhook's paths.
 type Handler struct {
 	Config
 	metrics *metrics
-	// decisions is at verbosity 1, because a controller that retries can cause any number of them.
-	decisions logr.Logger
+	// logLimit bounds the decisions that are logged, because a controller that retries can cause any number of them.
+	logLimit *rate.Limiter
 }
 
 // New returns a handler, and registers its metrics.
 func New(config Config) *Handler {
-	return &Handler{Config: config, metrics: newMetrics(config.Metrics), decisions: config.Log.V(1)}
+	return &Handler{Config: config, metrics: newMetrics(config.Metrics), logLimit: rate.NewLimiter(loggedPerSecond, loggedAtOnce)}
 }
 
 // Register calls handle with each of the webhook's patterns and its handler.

@@ -159,15 +159,14 @@ func (h *Handler) reportImages(r request, images []inventory.ContainerImage, blo
 	}
 }
 
-// logDecision allocates nothing while its verbosity is off. It names the owner too, because a new pod
-// may have no name yet.
+// logDecision names the owner too, because a new pod may have no name yet.
 func (h *Handler) logDecision(r request, message, key, value string) {
-	if !h.decisions.Enabled() {
+	if !h.logLimit.AllowN(h.Inventory.Clock.Now(), 1) {
 		return
 	}
 	owner := ""
 	if r.owner != nil {
 		owner = r.owner.Kind + "/" + r.owner.Name
 	}
-	h.decisions.Info(message, "namespace", r.pod.Namespace, "pod", r.pod.Name, "owner", owner, "policy", r.rules.Name, "dryRun", r.dryRun, key, value)
+	h.Log.Info(message, "namespace", r.pod.Namespace, "pod", r.pod.Name, "owner", owner, "policy", r.rules.Name, "dryRun", r.dryRun, key, value)
 }
