@@ -40,7 +40,7 @@ func newLoopBuilder(mgr ctrl.Manager) *builder.Builder {
 		WatchesMetadata(&corev1.Pod{}, toStoreOfJob).
 		Watches(&corev1.Secret{}, toStoresThatNameIt).
 		Watches(&corev1.PersistentVolumeClaim{}, toStoresThatNameIt).
-		WithOptions(task.ControllerOptions(4))
+		WithOptions(task.ControllerOptions(mgr, "store", 4))
 }
 
 // toStoresWhere queues the stores that depend on an object with the given name.

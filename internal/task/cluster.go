@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/opencontainers/go-digest"
 	"github.com/prometheus/client_golang/prometheus"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -155,7 +157,8 @@ func (c *Cluster) UpdateImage(ctx context.Context, name string, change func(*v1a
 
 // Announce emits an event for a change of status that has been saved, and logs it.
 func (c *Cluster) Announce(ctx context.Context, object client.Object, eventType, reason, message string) {
-	ctrl.LoggerFrom(ctx).Info("Changed status", "object", object.GetName(), "reason", reason, "message", message)
+	about := reflect.TypeOf(object).Elem().Name() + "/" + object.GetName()
+	ctrl.LoggerFrom(ctx).Info("Changed status", "about", about, "reason", reason, "message", message)
 	kube.Event(c.Events, object, eventType, reason, message)
 }
 
@@ -164,7 +167,16 @@ func RequestFor(name string) []ctrl.Request {
 	return []ctrl.Request{{NamespacedName: client.ObjectKey{Name: name}}}
 }
 
-// ControllerOptions retry a failed reconcile within half a minute.
-func ControllerOptions(workers int) controller.Options {
-	return controller.Options{MaxConcurrentReconciles: workers, RateLimiter: kube.CappedBackoff(30 * time.Second)}
+// ControllerOptions retry a failed reconcile within half a minute, and log the object's name under a key.
+func ControllerOptions(mgr ctrl.Manager, logKey string, workers int) controller.Options {
+	return controller.Options{
+		MaxConcurrentReconciles: workers,
+		RateLimiter:             kube.CappedBackoff(30 * time.Second),
+		LogConstructor: func(request *ctrl.Request) logr.Logger {
+			if request == nil {
+				return mgr.GetLogger().WithValues("controller", logKey)
+			}
+			return mgr.GetLogger().WithValues(logKey, request.Name)
+		},
+	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
@@ -56,13 +57,24 @@ func (t *Task) stageOf(s *task.Store) stage {
 
 func (t *Task) enter(s *task.Store, next stage) {
 	t.stages.Store(s.UID, next)
-	s.SetCondition(v1alpha1.ConditionDeleting, metav1.ConditionTrue, string(next), emptying)
+	setDeleting(s, metav1.ConditionTrue, string(next), emptying)
 }
 
 // halt shows what is in the way. The deletion then starts over, since images may be exported meanwhile.
 func (t *Task) halt(s *task.Store, reason, message string) {
 	t.stages.Delete(s.UID)
-	s.SetCondition(v1alpha1.ConditionDeleting, metav1.ConditionFalse, reason, message+task.RetainHint)
+	setDeleting(s, metav1.ConditionFalse, reason, message+task.RetainHint)
+}
+
+// setDeleting sets the condition, and logs a change once that is saved.
+func setDeleting(s *task.Store, status metav1.ConditionStatus, reason, message string) {
+	if was := meta.FindStatusCondition(s.Status.Conditions, v1alpha1.ConditionDeleting); was == nil || was.Reason != reason || was.Message != message {
+		s.AfterSave = append(s.AfterSave, func(ctx context.Context) error {
+			ctrl.LoggerFrom(ctx).Info("Deleting the store", "reason", reason, "message", message)
+			return nil
+		})
+	}
+	s.SetCondition(v1alpha1.ConditionDeleting, status, reason, message)
 }
 
 // Plan takes the next step of a deletion. While something is in its way, the store goes on working.
@@ -128,6 +140,7 @@ func (t *Task) SyncFinalizer(ctx context.Context, s *task.Store) (stop bool, _ e
 		err := kube.RemoveFinalizer(ctx, s.Cluster.Client, s.ImageStore)
 		if err == nil {
 			t.stages.Delete(s.UID)
+			ctrl.LoggerFrom(ctx).Info("Removed the store's finalizer")
 		}
 		return true, err
 	case !has && wanted && s.Cluster.Installed(ctx):

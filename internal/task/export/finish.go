@@ -8,6 +8,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
@@ -45,6 +46,10 @@ func (t *Task) Finish(ctx context.Context, s *task.Store, outcome *jobs.Outcome)
 		})
 		if err != nil || after == nil {
 			return err
+		}
+		// UpdateImage announces only a new reason.
+		if ready := kube.Ready(after.Status.Conditions); after.Status.Attempts > before.Status.Attempts && ready.Reason == kube.Ready(before.Status.Conditions).Reason {
+			ctrl.LoggerFrom(ctx).Info("An export failed again", "image", after.Spec.Image, "job", outcome.Name(), "reason", ready.Reason, "attempts", after.Status.Attempts)
 		}
 		if before.Status.Digest == "" && after.Status.Phase == v1alpha1.PhaseExported {
 			t.meters.delay.WithLabelValues(s.Name).Observe(s.Now.Sub(after.CreationTimestamp.Time).Seconds())

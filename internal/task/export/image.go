@@ -43,7 +43,7 @@ func installImageReconciler(mgr ctrl.Manager, cluster *task.Cluster) error {
 	return ctrl.NewControllerManagedBy(mgr).
 		For(&v1alpha1.ClusterImage{}).
 		Watches(&v1alpha1.ImageStore{}, toImagesOfStore, builder.WithPredicates(mattersToImages)).
-		WithOptions(task.ControllerOptions(4)).
+		WithOptions(task.ControllerOptions(mgr, "clusterImage", 4)).
 		Complete(imageReconciler{cluster})
 }
 

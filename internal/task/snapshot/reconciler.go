@@ -54,7 +54,7 @@ func installReconciler(mgr ctrl.Manager, cluster *task.Cluster) error {
 	return ctrl.NewControllerManagedBy(mgr).
 		For(&v1alpha1.ClusterImageExport{}).
 		Watches(&v1alpha1.ImageStore{}, toExportsOfStore).
-		WithOptions(task.ControllerOptions(2)).
+		WithOptions(task.ControllerOptions(mgr, "export", 2)).
 		Complete(reconciler{cluster})
 }
 

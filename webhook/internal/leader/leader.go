@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/go-logr/logr"
 	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -30,7 +31,17 @@ type PodQueue struct {
 // NewPodController adds a controller to the manager and returns its queue. When the controller starts,
 // the queue is filled with the pods that backlog returns.
 func NewPodController(mgr ctrl.Manager, watch *inventory.Watch, name string, r reconcile.Reconciler, backlog func() []*inventory.Pod) (*PodQueue, error) {
-	c, err := controller.New(name, mgr, controller.Options{Reconciler: r, MaxConcurrentReconciles: podWorkers})
+	logger := mgr.GetLogger().WithValues("controller", name)
+	c, err := controller.New(name, mgr, controller.Options{
+		Reconciler:              r,
+		MaxConcurrentReconciles: podWorkers,
+		LogConstructor: func(request *reconcile.Request) logr.Logger {
+			if request == nil {
+				return logger
+			}
+			return logger.WithValues("namespace", request.Namespace, "pod", request.Name)
+		},
+	})
 	if err != nil {
 		return nil, err
 	}
