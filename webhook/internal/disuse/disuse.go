@@ -160,13 +160,16 @@ func (s *sweeper) usedByPods() sets.Set[string] {
 	// The backup of a digest from another repository may be a digest that its tag has since left.
 	for _, tag := range s.cluster.ClusterImages() {
 		for _, foreign := range tag.Status.ForeignDigests {
-			if foreign.CoveredBy != "" && used.Has(foreign.ReportedAs) {
-				used.Insert(s.cluster.Parse(tag.Spec.Image).Ref.At(digest.Digest(foreign.CoveredBy)).String())
+			if own := s.cluster.Parse(tag.Spec.Image); foreign.CoveredBy != "" && used.Has(foreignUse(own.Name, foreign.ReportedAs)) {
+				used.Insert(own.Ref.At(digest.Digest(foreign.CoveredBy)).String())
 			}
 		}
 	}
 	return used
 }
+
+// foreignUse stands, among the used references, for a digest of another repository that runs under a tag.
+func foreignUse(tag, reportedAs string) string { return tag + " " + reportedAs }
 
 func addUsesOf(used sets.Set[string], pod *inventory.Pod) {
 	for _, image := range pod.Images {
@@ -175,7 +178,7 @@ func addUsesOf(used sets.Set[string], pod *inventory.Pod) {
 			used.Insert(image.Ref.At(image.Run.Digest).String())
 		}
 		if image.Run.Foreign {
-			used.Insert(image.Run.ReportedAs)
+			used.Insert(image.Run.ReportedAs, foreignUse(image.Name, image.Run.ReportedAs))
 		}
 	}
 }

@@ -145,6 +145,12 @@ func TestDigestThatCoversARunningOneIsUsedAfterItsTagHasMoved(t *testing.T) {
 		Status: v1alpha1.ClusterImageStatus{ForeignDigests: []v1alpha1.ForeignDigest{{ReportedAs: reported, Verdict: v1alpha1.DigestCovered, CoveredBy: someDigest}}},
 	})
 	s := &sweeper{cluster: cluster.Inventory, usedByDeletedPods: sets.New(reported)}
+	assert.False(t, s.usedByPods().Has("a.test/app@"+someDigest), "it runs only under its own name")
+
+	addUsesOf(s.usedByDeletedPods, cluster.Inventory.Summarise(&corev1.Pod{
+		Spec:   corev1.PodSpec{NodeName: "node", Containers: []corev1.Container{{Image: "a.test/app:1"}}},
+		Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{ContainerID: "containerd://1", Image: "a.test/app:1", ImageID: reported}}},
+	}))
 	assert.True(t, s.usedByPods().Has("a.test/app@"+someDigest))
 	assert.False(t, s.usedByPods().Has("a.test/app@"+someDigest), "nothing runs it now")
 }
