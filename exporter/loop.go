@@ -9,8 +9,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/jobs"
@@ -27,7 +27,7 @@ type loop struct {
 	// tasks are in the order of their priority.
 	tasks   []task.Task
 	effects map[string]task.Effect
-	// refusals has a *refusals for the UID of each store.
+	// refusals has a *refusals for the name of each store.
 	refusals sync.Map
 }
 
@@ -43,10 +43,13 @@ type storeReconcile struct {
 // Reconcile implements reconcile.Reconciler.
 func (l *loop) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
 	object := &v1alpha1.ImageStore{}
-	if err := l.cluster.Live.Get(ctx, request.NamespacedName, object); err != nil {
-		return ctrl.Result{}, client.IgnoreNotFound(err)
+	if err := l.cluster.Live.Get(ctx, request.NamespacedName, object); apierrors.IsNotFound(err) {
+		l.refusals.Delete(request.Name)
+		return ctrl.Result{}, nil
+	} else if err != nil {
+		return ctrl.Result{}, err
 	}
-	refused, _ := l.refusals.LoadOrStore(object.UID, &refusals{})
+	refused, _ := l.refusals.LoadOrStore(request.Name, &refusals{})
 	r := &storeReconcile{
 		loop:    l,
 		store:   &task.Store{ImageStore: object, Timer: kube.Timer{Now: l.cluster.Clock.Now()}, Cluster: l.cluster, Effects: l.effects},
@@ -194,7 +197,7 @@ func (r *storeReconcile) save(ctx context.Context) (err error) {
 func (r *storeReconcile) startJobs(ctx context.Context) error {
 	for _, each := range r.tasks {
 		plan, err := each.Plan(ctx, r.store, r.slots())
-		if err == nil && plan.Urgent && r.canPreempt() {
+		if err == nil && plan.Urgent && r.slots().Preemptible {
 			if err = r.preempt(ctx); err == nil {
 				plan, err = each.Plan(ctx, r.store, r.slots())
 			}
@@ -224,12 +227,7 @@ func (r *storeReconcile) slots() task.Slots {
 	case s.Spec.MaxConcurrentJobs > 1:
 		return task.Slots{Free: free, Reserved: 1}
 	}
-	return task.Slots{Free: free}
-}
-
-func (r *storeReconcile) canPreempt() bool {
-	s := r.store
-	return s.Ready() && !s.Spec.Suspend && s.Spec.MaxConcurrentJobs == 1 && len(s.Active) == 1 && len(s.ActiveWith(task.Preemptible)) == 1
+	return task.Slots{Free: free, Preemptible: len(s.Active) == 1 && len(s.ActiveWith(task.Preemptible)) == 1}
 }
 
 // preempt deletes the store's only Job. Its Task plans it again later.

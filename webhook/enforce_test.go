@@ -33,7 +33,7 @@ func TestDenialExplainsAndRecords(t *testing.T) {
 
 	kubetest.EditStatus(t, f, record, func(record *v1alpha1.ClusterImage) {
 		record.Status.Phase = v1alpha1.PhaseFailed
-		kube.SetReady(&record.Status.Conditions, 1, metav1.ConditionFalse, "Unauthorized", "the registry refuses access.")
+		kube.SetReady(&record.Status.Conditions, 1, metav1.ConditionFalse, "Unauthorized", "the registry refuses access.", time.Now())
 	})
 	denial := f.awaitDenied(pod, "is Failed: the registry refuses access")
 	for _, part := range []string{"ImagePolicy strict", "registry.test/other:1", "kubectl describe clusterimage " + record.Name} {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
@@ -68,7 +69,7 @@ func (f *fixture) start() {
 func (f *fixture) setStoreReady(status metav1.ConditionStatus) {
 	kubetest.EditStatus(f.t, f, f.store, func(store *v1alpha1.ImageStore) {
 		store.Status.ID = storeID
-		kube.SetReady(&store.Status.Conditions, 1, status, "Played", "by the test")
+		kube.SetReady(&store.Status.Conditions, 1, status, "Played", "by the test", time.Now())
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 	"github.com/stretchr/testify/assert"
@@ -73,7 +74,7 @@ func (in *installation) addForTest(object client.Object) {
 func (in *installation) setStore(id string, ready metav1.ConditionStatus, message string) {
 	kubetest.EditStatus(in.t, in, in.store, func(store *v1alpha1.ImageStore) {
 		store.Status.ID = id
-		kube.SetReady(&store.Status.Conditions, 1, ready, "Played", message)
+		kube.SetReady(&store.Status.Conditions, 1, ready, "Played", message, time.Now())
 	})
 }
 

@@ -39,7 +39,7 @@ func TestStatusNamesEachGapWithItsCauseAndCure(t *testing.T) {
 	in.addRecord("r.test/queued:1", func(*v1alpha1.ClusterImageStatus) {})
 	failed := in.addRecord("r.test/private:1", func(status *v1alpha1.ClusterImageStatus) {
 		status.Phase = v1alpha1.PhaseFailed
-		kube.SetReady(&status.Conditions, 1, metav1.ConditionFalse, "Unauthorized", "No login\n\x1b[2Jworks.")
+		kube.SetReady(&status.Conditions, 1, metav1.ConditionFalse, "Unauthorized", "No login\n\x1b[2Jworks.", time.Now())
 	})
 	other, finished := in.Namespace(t, nil), podOf(in.shop, "r.test/finished:1")
 	in.Add(t, finished, podOf(other, "nginx:1", "r.test/unselected:1"),

@@ -2,6 +2,7 @@ package coverage
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,7 +18,7 @@ import (
 func TestTheImagesOfADenialCanBeReadBack(t *testing.T) {
 	cluster := inventory.NewStatic(inventory.Installation{}, clock.RealClock{}).Inventory
 	failed := &v1alpha1.ClusterImage{Status: v1alpha1.ClusterImageStatus{Phase: v1alpha1.PhaseFailed}}
-	kube.SetReady(&failed.Status.Conditions, 1, metav1.ConditionFalse, "NotFound", "The registry moved it to r.test/quoted:1 last year.")
+	kube.SetReady(&failed.Status.Conditions, 1, metav1.ConditionFalse, "NotFound", "The registry moved it to r.test/quoted:1 last year.", time.Now())
 	denial := verdict.Describe([]verdict.Finding{
 		{Image: cluster.Parse("nginx"), Store: "default"},
 		{Image: cluster.Parse("r.test/failed:1"), Store: "default", ClusterImage: failed},

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
@@ -70,16 +69,8 @@ func Queued(image *v1alpha1.ClusterImage) bool {
 }
 
 func setPhase(image *v1alpha1.ClusterImage, phase v1alpha1.Phase, reason, message string, now time.Time) {
-	ready := metav1.Condition{
-		Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, Reason: reason, Message: message,
-		ObservedGeneration: image.Generation, LastTransitionTime: metav1.NewTime(now),
-	}
-	if phase == v1alpha1.PhaseExported {
-		ready.Status = metav1.ConditionTrue
-	}
 	image.Status.Phase = phase
-	kube.DropDefaultReady(&image.Status.Conditions)
-	meta.SetStatusCondition(&image.Status.Conditions, ready)
+	kube.SetReady(&image.Status.Conditions, image.Generation, kube.ReadyIn(phase), reason, message, now)
 }
 
 // setPending sets the phase to Pending, with the reason why the image waits for a Job. An image that is Exported

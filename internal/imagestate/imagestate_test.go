@@ -27,7 +27,7 @@ var (
 
 func readyStore(id string) *v1alpha1.ImageStore {
 	store := &v1alpha1.ImageStore{Status: v1alpha1.ImageStoreStatus{ID: id}}
-	kube.SetReady(&store.Status.Conditions, 1, metav1.ConditionTrue, "Probed", "")
+	kube.SetReady(&store.Status.Conditions, 1, metav1.ConditionTrue, "Probed", "", time.Now())
 	return store
 }
 

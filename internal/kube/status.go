@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -22,19 +23,23 @@ func PatchStatus(ctx context.Context, c client.Client, before, after client.Obje
 }
 
 // SetReady sets the Ready condition of an object that is at the given generation.
-func SetReady(conditions *[]metav1.Condition, generation int64, status metav1.ConditionStatus, reason, message string) {
-	DropDefaultReady(conditions)
-	meta.SetStatusCondition(conditions, metav1.Condition{
-		Type: v1alpha1.ConditionReady, Status: status, Reason: reason, Message: message, ObservedGeneration: generation,
-	})
-}
-
-// DropDefaultReady removes the Ready condition that the CRD sets by default. Its transition time is a placeholder,
-// 1970, which SetStatusCondition would keep for as long as the condition's status stays the same.
-func DropDefaultReady(conditions *[]metav1.Condition) {
+func SetReady(conditions *[]metav1.Condition, generation int64, status metav1.ConditionStatus, reason, message string, now time.Time) {
+	// The CRD's default condition has 1970 as a placeholder, which would stay for as long as its status does.
 	if Ready(*conditions).LastTransitionTime.Unix() == 0 {
 		meta.RemoveStatusCondition(conditions, v1alpha1.ConditionReady)
 	}
+	meta.SetStatusCondition(conditions, metav1.Condition{
+		Type: v1alpha1.ConditionReady, Status: status, Reason: reason, Message: message,
+		ObservedGeneration: generation, LastTransitionTime: metav1.NewTime(now),
+	})
+}
+
+// ReadyIn returns the status of the Ready condition of an object in this phase.
+func ReadyIn(phase v1alpha1.Phase) metav1.ConditionStatus {
+	if phase == v1alpha1.PhaseExported {
+		return metav1.ConditionTrue
+	}
+	return metav1.ConditionFalse
 }
 
 // Sentence ends a text with one full stop.

@@ -36,11 +36,7 @@ func SetCondition(store *v1alpha1.ImageStore, kind string, status metav1.Conditi
 
 // SetReady sets the Ready condition for the store's current generation.
 func SetReady(store *v1alpha1.ImageStore, status metav1.ConditionStatus, reason, message string, now time.Time) {
-	kube.DropDefaultReady(&store.Status.Conditions)
-	meta.SetStatusCondition(&store.Status.Conditions, metav1.Condition{
-		Type: v1alpha1.ConditionReady, Status: status, Reason: reason, Message: message,
-		ObservedGeneration: store.Generation, LastTransitionTime: metav1.NewTime(now),
-	})
+	kube.SetReady(&store.Status.Conditions, store.Generation, status, reason, message, now)
 }
 
 // SettingsSeen withdraws Ready if it was about other settings than those with this fingerprint. A

@@ -73,6 +73,8 @@ type Slots struct {
 	Reserved int
 	// FreeWhileNotReady takes the place of Free while the store is not ready.
 	FreeWhileNotReady int
+	// Preemptible says that the store's only slot has a Job which an Urgent Plan would stop.
+	Preemptible bool
 }
 
 // Spare is the number of slots for work that can wait.
@@ -81,7 +83,7 @@ func (s Slots) Spare() int { return s.Free - s.Reserved }
 // Plan is what a Task wants to happen now.
 type Plan struct {
 	Jobs []Job
-	// Urgent asks the loop to stop a Preemptible Job, if that has the store's only slot, and to call Plan again.
+	// Urgent asks the loop to free the slot that is Preemptible, and to call Plan again.
 	Urgent bool
 	// Exclusive keeps the Tasks of lower priority from being asked.
 	Exclusive bool

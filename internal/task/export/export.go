@@ -48,8 +48,7 @@ func (*Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (plan ta
 		return task.Plan{}, err
 	}
 	if slots.Free <= 0 {
-		plan.Urgent = s.Spec.MaxConcurrentJobs == 1 && len(s.ActiveWith(task.Preemptible)) > 0 &&
-			slices.ContainsFunc(queue.Due(waiting, s.ImageStore, &s.Timer), queue.Item.Urgent)
+		plan.Urgent = slots.Preemptible && slices.ContainsFunc(queue.Due(waiting, s.ImageStore, &s.Timer), queue.Item.Urgent)
 		return plan, nil
 	}
 	for _, batch := range queue.Batches(queue.Due(waiting, s.ImageStore, &s.Timer), shares, slots.Free, slots.Reserved, s.Now) {

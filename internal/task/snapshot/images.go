@@ -40,7 +40,7 @@ func (r *reconcile) awaitImages(ctx context.Context) error {
 	case err != nil && r.now.After(r.deadline().Add(minWritingTime)):
 		r.abandon(reasonDeadlineExceeded, "Nothing was written: "+kube.Sentence(err.Error()))
 	case apierrors.IsForbidden(err): // only a person can fix this, so it must show
-		setPhase(r.export, r.export.Status.Phase, "Forbidden", kube.Sentence(err.Error()))
+		setPhase(r.export, r.export.Status.Phase, "Forbidden", kube.Sentence(err.Error()), r.now)
 	default:
 		return err
 	}

@@ -100,7 +100,7 @@ func (c reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.R
 func (r *reconcile) advance(ctx context.Context) error {
 	status := &r.export.Status
 	ready := kube.Ready(status.Conditions)
-	setPhase(r.export, status.Phase, ready.Reason, ready.Message) // it holds for this generation too
+	setPhase(r.export, status.Phase, ready.Reason, ready.Message, r.now) // it holds for this generation too
 	switch {
 	case r.export.DeletionTimestamp != nil:
 		r.explainJobs("Deleting", "The snapshot is being removed from the store.", task.RetainHint)
@@ -132,7 +132,7 @@ func (r *reconcile) explainJobs(reason, message, hint string) {
 	} else if status.Snapshot != nil && status.Snapshot.Attempts > 0 {
 		return
 	}
-	kube.SetReady(&status.Conditions, r.export.Generation, metav1.ConditionFalse, reason, message)
+	kube.SetReady(&status.Conditions, r.export.Generation, metav1.ConditionFalse, reason, message, r.now)
 }
 
 func (r *reconcile) checkReplacement(ctx context.Context) error {

@@ -179,7 +179,7 @@ func countFailure(export *v1alpha1.ClusterImageExport, outcome *jobs.Outcome, no
 	if export.DeletionTimestamp != nil {
 		message += task.RetainHint
 	}
-	kube.SetReady(&export.Status.Conditions, export.Generation, metav1.ConditionFalse, failure.Reason, message)
+	kube.SetReady(&export.Status.Conditions, export.Generation, metav1.ConditionFalse, failure.Reason, message, now)
 }
 
 func countPart(ctx context.Context, s *task.Store, export *v1alpha1.ClusterImageExport, findings *work.Findings) error {

@@ -17,13 +17,9 @@ import (
 	"github.com/imagevault/imagevault/internal/work"
 )
 
-func setPhase(export *v1alpha1.ClusterImageExport, phase v1alpha1.Phase, reason, message string) {
-	ready := metav1.ConditionFalse
-	if phase == v1alpha1.PhaseExported {
-		ready = metav1.ConditionTrue
-	}
+func setPhase(export *v1alpha1.ClusterImageExport, phase v1alpha1.Phase, reason, message string, now time.Time) {
 	export.Status.Phase = phase
-	kube.SetReady(&export.Status.Conditions, export.Generation, ready, reason, message)
+	kube.SetReady(&export.Status.Conditions, export.Generation, kube.ReadyIn(phase), reason, message, now)
 }
 
 // abandon ends an export that has no snapshot to show.
@@ -35,7 +31,7 @@ func abandon(export *v1alpha1.ClusterImageExport, reason, message string, now ti
 	if status.CompletionTime == nil {
 		status.CompletionTime = &metav1.Time{Time: now}
 	}
-	setPhase(export, v1alpha1.PhaseFailed, reason, message)
+	setPhase(export, v1alpha1.PhaseFailed, reason, message, now)
 }
 
 // complete ends an export whose snapshot is written.
@@ -43,10 +39,10 @@ func complete(export *v1alpha1.ClusterImageExport, now time.Time) {
 	status := &export.Status
 	status.CompletionTime = &metav1.Time{Time: now}
 	if status.Failed == 0 {
-		setPhase(export, v1alpha1.PhaseExported, imagestate.ReasonExported, fmt.Sprintf("The snapshot holds %s.", english.Plural(int(status.Succeeded), "image", "")))
+		setPhase(export, v1alpha1.PhaseExported, imagestate.ReasonExported, fmt.Sprintf("The snapshot holds %s.", english.Plural(int(status.Succeeded), "image", "")), now)
 	} else {
 		setPhase(export, v1alpha1.PhaseFailed, "ImagesFailed",
-			fmt.Sprintf("The snapshot holds only %d of %d images. See status.failedImages.", status.Succeeded, status.Desired))
+			fmt.Sprintf("The snapshot holds only %d of %d images. See status.failedImages.", status.Succeeded, status.Desired), now)
 	}
 }
 

@@ -139,7 +139,7 @@ func (r registrar) update(ctx context.Context, current, want client.Object, keys
 func (r registrar) report(ctx context.Context, source *v1alpha1.ImagePolicy, p *policy.Policy, failure error) error {
 	before := source.DeepCopy()
 	setReady := func(status metav1.ConditionStatus, reason, message string) {
-		kube.SetReady(&source.Status.Conditions, source.Generation, status, reason, message)
+		kube.SetReady(&source.Status.Conditions, source.Generation, status, reason, message, r.Clock.Now())
 	}
 	switch {
 	case p.Err != nil:
