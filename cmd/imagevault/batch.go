@@ -31,7 +31,7 @@ type batch struct {
 }
 
 func newBatch(cmd *cobra.Command) *batch {
-	return &batch{results: log.New(cmd.OutOrStdout(), "", 0), progress: log.New(cmd.ErrOrStderr(), "", 0)}
+	return &batch{results: log.New(cmd.OutOrStdout(), "", 0), progress: progressOf(cmd)}
 }
 
 // newSelectedBatch returns the batch of a selection. It prints the misses and counts them as failures.

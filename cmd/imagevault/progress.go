@@ -1,15 +1,19 @@
 package main
 
 import (
+	"context"
 	"io"
 	"log"
 	"os"
 	"sync/atomic"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"github.com/spf13/cobra"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
+
+	"github.com/imagevault/imagevault/internal/waiting"
 )
 
 const (
@@ -17,6 +21,18 @@ const (
 	// barStep is how many bytes move a bar. Smaller blobs come and go too fast to be seen, and get none.
 	barStep = 256 << 10
 )
+
+type progressKey struct{}
+
+// logProgress gives a command one logger for its progress and its long waits, so that bars can make room for both.
+func logProgress(cmd *cobra.Command) {
+	logger := log.New(cmd.ErrOrStderr(), "", 0)
+	cmd.SetContext(waiting.WithObserver(context.WithValue(cmd.Context(), progressKey{}, logger), waiting.Log(logger)))
+}
+
+func progressOf(cmd *cobra.Command) *log.Logger {
+	return cmd.Context().Value(progressKey{}).(*log.Logger)
+}
 
 // bars shows a run on a terminal: one bar for the images, and one for each download under way.
 type bars struct {
