@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/imagelist"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
@@ -63,7 +64,7 @@ func (f *exportFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	client := source.NewClient(source.Options{PlainHTTP: plainHTTP(f.plainHosts), MaxWait: 5 * time.Minute})
+	client := source.NewClient(distribution.Options{PlainHTTP: plainHTTP(f.plainHosts), MaxWait: 5 * time.Minute})
 	exporter := &transfer.Exporter{Source: client, Store: s, Holder: store.CommandLine, Platforms: f.platforms}
 	limitMemory()
 	images.track(&exporter.Traffic)

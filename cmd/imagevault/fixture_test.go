@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imagevault/imagevault/internal/backend/directory"
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
@@ -56,7 +57,7 @@ func exportFor(t *testing.T, holder, image string) {
 	require.NoError(t, err)
 	ref, err := imageref.Parse(image)
 	require.NoError(t, err)
-	exporter := transfer.Exporter{Source: source.NewClient(source.Options{PlainHTTP: plainHTTP(nil)}), Store: s, Holder: holder}
+	exporter := transfer.Exporter{Source: source.NewClient(distribution.Options{PlainHTTP: plainHTTP(nil)}), Store: s, Holder: holder}
 	_, err = exporter.Export(t.Context(), ref, nil)
 	require.NoError(t, err)
 }

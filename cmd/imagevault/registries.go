@@ -11,8 +11,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/imageref"
-	"github.com/imagevault/imagevault/internal/source"
 )
 
 // plainHTTP allows the given hosts to do without TLS, and loopback too, as Docker does.
@@ -24,7 +24,7 @@ func plainHTTP(hosts []string) func(string) bool {
 	}
 }
 
-func dockerCredentials(ctx context.Context, ref imageref.Ref) ([]source.Credential, error) {
+func dockerCredentials(ctx context.Context, ref imageref.Ref) ([]distribution.Credential, error) {
 	host, path, _ := strings.Cut(ref.Repository(), "/")
 	registry, err := name.NewRegistry(host)
 	if err != nil {
@@ -38,7 +38,7 @@ func dockerCredentials(ctx context.Context, ref imageref.Ref) ([]source.Credenti
 	if err != nil {
 		return nil, err
 	}
-	return []source.Credential{*credentials}, nil
+	return []distribution.Credential{*credentials}, nil
 }
 
 // destination is where restore pushes to.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"path"
 	"runtime"
 	"slices"
 	"strings"
@@ -14,21 +15,19 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize/english"
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/opencontainers/go-digest"
 	"github.com/spf13/cobra"
 
 	"github.com/imagevault/imagevault/internal/archive"
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/selection"
-	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/target"
 	"github.com/imagevault/imagevault/internal/transfer"
 )
-
-// pushTimeout is long because a registry is silent while it files a large layer.
-const pushTimeout = 5 * time.Minute
 
 type restoreFlags struct {
 	storeFlags
@@ -137,14 +136,12 @@ func (r restoreRun) source(ref imageref.Ref) imageref.Ref {
 }
 
 func (r restoreRun) push(ctx context.Context, to destination) error {
-	registry, err := source.NewClient(source.Options{PlainHTTP: to.plainHTTP, StallTimeout: pushTimeout}).Registry(ctx, to.host)
-	if err != nil {
-		return err
-	}
-	restorer := &transfer.Restorer{Store: r.store, Registry: registry, Prefix: to.prefix, Keychain: authn.DefaultKeychain}
+	restorer := &transfer.Restorer{Store: r.store, Target: target.NewClient(distribution.Options{PlainHTTP: to.plainHTTP, MaxWait: 5 * time.Minute})}
 	r.track(&restorer.Traffic)
 	return r.run(ctx, "restoring", func(ref imageref.Ref) (string, error) {
-		restored, err := restorer.RestoreAs(ctx, r.source(ref), ref)
+		name := imageref.Ref{Host: to.host, Path: path.Join(to.prefix, layout.Repository(ref)), Tag: ref.Tag, Digest: ref.Digest}
+		credentials, _ := dockerCredentials(ctx, name)
+		restored, err := restorer.Restore(ctx, r.source(ref), name, credentials)
 		if err == nil {
 			r.reportDispute(ref, restored.Digest)
 		}
@@ -157,7 +154,7 @@ func (r restoreRun) push(ctx context.Context, to destination) error {
 func (r restoreRun) listRepositories(to destination) error {
 	var repositories []string
 	for _, ref := range r.refs {
-		repositories = append(repositories, to.host+"/"+transfer.RestoredRepository(to.prefix, ref))
+		repositories = append(repositories, to.host+"/"+path.Join(to.prefix, layout.Repository(ref)))
 		r.reportDispute(ref, "the digest that was exported last")
 	}
 	slices.Sort(repositories)

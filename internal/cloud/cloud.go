@@ -8,10 +8,10 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/v1/google"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/httpx"
 	"github.com/imagevault/imagevault/internal/imageref"
-	"github.com/imagevault/imagevault/internal/source"
 )
 
 // IdentityFailed is the reason when the cloud gives no credentials.
@@ -30,10 +30,10 @@ const awsRegion = `([a-z]{2}(?:-[a-z]+)+-[0-9]+)`
 
 // Credentials asks the cloud for credentials for an image's registry. For a host that is neither ECR nor Google's it
 // returns nothing and makes no request. After an error, the image may still be public.
-func Credentials(ctx context.Context, ref imageref.Ref) ([]source.Credential, error) {
+func Credentials(ctx context.Context, ref imageref.Ref) ([]distribution.Credential, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	var credential source.Credential
+	var credential distribution.Credential
 	var err error
 	switch ecr := ecrHost.FindStringSubmatch(ref.Host); {
 	case ecr != nil:
@@ -47,18 +47,18 @@ func Credentials(ctx context.Context, ref imageref.Ref) ([]source.Credential, er
 		return nil, IdentityFailed.Errorf("the Job's cloud identity got no login for %s (%.500s): check its service account and that account's role",
 			ref.Host, httpx.Cause(err))
 	}
-	return []source.Credential{credential}, nil
+	return []distribution.Credential{credential}, nil
 }
 
 // googleCredential bypasses google.Keychain, which hides errors and goes on to run gcloud.
-func googleCredential(ctx context.Context) (source.Credential, error) {
+func googleCredential(ctx context.Context) (distribution.Credential, error) {
 	authenticator, err := google.NewEnvAuthenticator(ctx)
 	if err != nil {
-		return source.Credential{}, err
+		return distribution.Credential{}, err
 	}
 	credential, err := authenticator.Authorization()
 	if err != nil {
-		return source.Credential{}, err
+		return distribution.Credential{}, err
 	}
 	return *credential, nil
 }

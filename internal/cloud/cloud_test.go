@@ -7,9 +7,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imagevault/imagevault/internal/cloud"
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
-	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/test/lab"
 )
 
@@ -17,7 +17,7 @@ const ecrHost = "111122223333.dkr.ecr.eu-west-1.amazonaws.com"
 
 var keys = lab.Keys{ID: "temporary", Secret: "temporary-secret", Token: "session-token"}
 
-func credentials(t *testing.T, host string) ([]source.Credential, error) {
+func credentials(t *testing.T, host string) ([]distribution.Credential, error) {
 	return cloud.Credentials(t.Context(), imageref.Ref{Host: host, Path: "shop/web", Tag: "1"})
 }
 
@@ -44,7 +44,7 @@ func TestLogins(t *testing.T) {
 	} {
 		found, err := credentials(t, host)
 		require.NoError(t, err, host)
-		assert.Equal(t, []source.Credential{{Username: username, Password: lab.CloudPassword}}, found, host)
+		assert.Equal(t, []distribution.Credential{{Username: username, Password: lab.CloudPassword}}, found, host)
 	}
 	assert.Subset(t, []string{lab.IMDS, lab.ECR, lab.Google}, standIn.Asked())
 }

@@ -10,16 +10,16 @@ import (
 	"github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/service/ecr"
 
-	"github.com/imagevault/imagevault/internal/source"
+	"github.com/imagevault/imagevault/internal/distribution"
 )
 
 // ecrCredential uses the first source of AWS credentials that the environment sets up, and no other if that fails.
-func ecrCredential(ctx context.Context, region string, fips bool) (source.Credential, error) {
+func ecrCredential(ctx context.Context, region string, fips bool) (distribution.Credential, error) {
 	// Shared files are left out, as they can name a program to run.
 	settings, err := config.LoadDefaultConfig(ctx, config.WithDefaultRegion(region),
 		config.WithSharedConfigFiles([]string{}), config.WithSharedCredentialsFiles([]string{}))
 	if err != nil {
-		return source.Credential{}, err
+		return distribution.Credential{}, err
 	}
 	client := ecr.NewFromConfig(settings, func(options *ecr.Options) {
 		options.Region = region
@@ -29,13 +29,13 @@ func ecrCredential(ctx context.Context, region string, fips bool) (source.Creden
 	})
 	answer, err := client.GetAuthorizationToken(ctx, &ecr.GetAuthorizationTokenInput{})
 	if err != nil {
-		return source.Credential{}, err
+		return distribution.Credential{}, err
 	}
 	for _, data := range answer.AuthorizationData {
 		token, err := base64.StdEncoding.DecodeString(aws.ToString(data.AuthorizationToken))
 		if username, password, found := strings.Cut(string(token), ":"); err == nil && found {
-			return source.Credential{Username: username, Password: password}, nil
+			return distribution.Credential{Username: username, Password: password}, nil
 		}
 	}
-	return source.Credential{}, errors.New("ECR's answer holds no usable token")
+	return distribution.Credential{}, errors.New("ECR's answer holds no usable token")
 }

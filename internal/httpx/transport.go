@@ -21,23 +21,30 @@ const (
 	uploadChunk     = 128 << 10
 )
 
-// NewTransport returns a transport that fails a request when no byte is sent or received for stallTimeout. A
-// transfer that keeps moving has no time limit. Nil roots mean the system's.
-func NewTransport(roots *x509.CertPool, stallTimeout time.Duration) http.RoundTripper {
+// Timeouts end a request that has stopped moving. One that keeps moving has no time limit.
+type Timeouts struct {
+	// Answer is how long a response may take to begin, once the request is sent.
+	Answer time.Duration
+	// Stall is how long no byte of a body may be sent or received.
+	Stall time.Duration
+}
+
+// NewTransport returns a transport with these timeouts. Nil roots mean the system's.
+func NewTransport(roots *x509.CertPool, timeouts Timeouts) http.RoundTripper {
 	dialer := newDialer()
 	// HTTP/2 stays off: it would squeeze parallel transfers into one connection.
-	return &stallTransport{stallTimeout: stallTimeout, next: &http.Transport{
+	return &stallTransport{stallTimeout: timeouts.Stall, next: &http.Transport{
 		Proxy: http.ProxyFromEnvironment,
 		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := dialer.DialContext(ctx, network, address)
 			if err != nil {
 				return nil, err
 			}
-			return &stallConn{conn, stallTimeout}, nil
+			return &stallConn{conn, timeouts.Stall}, nil
 		},
 		TLSClientConfig:       &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12, ClientSessionCache: tls.NewLRUClientSessionCache(0)},
 		TLSHandshakeTimeout:   connectTimeout,
-		ResponseHeaderTimeout: stallTimeout,
+		ResponseHeaderTimeout: timeouts.Answer,
 		IdleConnTimeout:       30 * time.Second,
 		MaxIdleConnsPerHost:   idleConnections,
 		DisableCompression:    true, // bytes must arrive as they were hashed

@@ -36,7 +36,7 @@ func TestBurstsOfRequestsShareOneFullHandshake(t *testing.T) {
 	defer server.Close()
 	roots := x509.NewCertPool()
 	roots.AddCert(server.Certificate())
-	client := http.Client{Transport: NewTransport(roots, time.Minute)}
+	client := http.Client{Transport: NewTransport(roots, Timeouts{Answer: time.Minute, Stall: time.Minute})}
 
 	rounds := []int{1, burst, burst}
 	for _, requests := range rounds {
@@ -80,7 +80,7 @@ func TestUploadsGoInLargeChunks(t *testing.T) {
 	require.NoError(t, err)
 	request.ContentLength = int64(len(data))
 
-	response, err := NewTransport(nil, time.Minute).RoundTrip(request)
+	response, err := NewTransport(nil, Timeouts{Answer: time.Minute, Stall: time.Minute}).RoundTrip(request)
 	require.NoError(t, err)
 	require.NoError(t, response.Body.Close())
 	assert.LessOrEqual(t, body.reads.Load(), int32(7+2), "net/http looks at the start and the end too")

@@ -47,10 +47,23 @@ func CosignTags(subject digest.Digest) []string {
 
 // ListReferrers makes the index that the referrers API or a fallback tag gives. The same referrers
 // always make the same bytes. Their annotations are left out if the index would be too large with them.
-func ListReferrers(referrers []*Manifest) (*Manifest, error) {
+func ListReferrers(referrers []*Manifest) (*Manifest, error) { return ExtendReferrers(nil, referrers) }
+
+// ExtendReferrers is ListReferrers with the entries of an existing list, which may be nil. It returns that list
+// itself if it has all the referrers.
+func ExtendReferrers(existing *Manifest, referrers []*Manifest) (*Manifest, error) {
 	index := ocispec.Index{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: ocispec.MediaTypeImageIndex, Manifests: []ocispec.Descriptor{}}
+	if existing != nil {
+		index.Manifests = slices.Concat(existing.Children, existing.Blobs)
+	}
+	before := len(index.Manifests)
 	for _, m := range referrers {
-		index.Manifests = append(index.Manifests, m.asReferrer())
+		if !slices.ContainsFunc(index.Manifests[:before], func(entry ocispec.Descriptor) bool { return entry.Digest == m.Digest }) {
+			index.Manifests = append(index.Manifests, m.asReferrer())
+		}
+	}
+	if existing != nil && len(index.Manifests) == before {
+		return existing, nil
 	}
 	slices.SortFunc(index.Manifests, func(a, b ocispec.Descriptor) int { return cmp.Compare(a.Digest, b.Digest) })
 	body, err := json.Marshal(index)

@@ -22,6 +22,8 @@ const (
 	Unsupported    fault.Reason = "UnsupportedManifest"
 	TooLarge       fault.Reason = "TooLarge"
 	DigestMismatch fault.Reason = "DigestMismatch"
+	// ForeignLayer is for a non-distributable layer, which is hosted outside its registry.
+	ForeignLayer fault.Reason = "ForeignLayer"
 )
 
 const (

@@ -23,6 +23,7 @@ import (
 	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/backend/directory"
 	"github.com/imagevault/imagevault/internal/backend/s3"
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/registry"
@@ -92,7 +93,7 @@ func (v *vault) export(image string, artifact lab.Artifact) (name, d string) {
 	require.NoError(v.t, err)
 	s, err := store.OpenOrCreate(v.t.Context(), v.backend)
 	require.NoError(v.t, err)
-	exporter := transfer.Exporter{Source: source.NewClient(source.Options{PlainHTTP: func(string) bool { return true }}), Store: s, Holder: "test"}
+	exporter := transfer.Exporter{Source: source.NewClient(distribution.Options{PlainHTTP: func(string) bool { return true }}), Store: s, Holder: "test"}
 	_, err = exporter.Export(v.t.Context(), ref, nil)
 	require.NoError(v.t, err)
 	return layout.Repository(ref), d

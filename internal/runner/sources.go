@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/imagevault/imagevault/internal/cloud"
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/source"
@@ -23,39 +24,41 @@ func (s *Session) SourceClient(registries work.Registries) *source.Client {
 			mirrors[host] = append(mirrors[host], source.Mirror{Host: mirror.Host, Prefix: mirror.Prefix, Credentials: sourceCredentials(mirror.Credentials)})
 		}
 	}
-	return source.NewClient(source.Options{
-		Roots: s.roots, MaxWait: maxWait, Mirrors: mirrors,
+	client := source.NewClient(distribution.Options{
+		Roots: s.roots, MaxWait: maxWait,
 		PlainHTTP: func(host string) bool { return registries.Hosts[host].PlainHTTP },
-		// A host with settings and no mirror may be a sidecar's.
-		NodeLocal: func(host string) bool {
-			registry, listed := registries.Hosts[host]
-			return source.IsNodeLocal(host) && (!listed || len(registry.Mirrors) > 0)
-		},
 	})
+	client.Mirrors = mirrors
+	// A host with settings and no mirror may be a sidecar's.
+	client.NodeLocal = func(host string) bool {
+		registry, listed := registries.Hosts[host]
+		return source.IsNodeLocal(host) && (!listed || len(registry.Mirrors) > 0)
+	}
+	return client
 }
 
-func sourceCredentials(credentials []work.Credential) []source.Credential {
-	converted := make([]source.Credential, len(credentials))
+func sourceCredentials(credentials []work.Credential) []distribution.Credential {
+	converted := make([]distribution.Credential, len(credentials))
 	for i, credential := range credentials {
-		converted[i] = source.Credential{Username: credential.Username, Password: credential.Password}
+		converted[i] = distribution.Credential{Username: credential.Username, Password: credential.Password}
 	}
 	return converted
 }
 
 // WithCredentials calls do with an image's credentials and the Job's cloud identity. If none has access, the error says what to do.
-func WithCredentials[T any](ctx context.Context, registries work.Registries, ref imageref.Ref, ordered []work.Credential, do func([]source.Credential) (T, error)) (T, error) {
+func WithCredentials[T any](ctx context.Context, registries work.Registries, ref imageref.Ref, ordered []work.Credential, do func([]distribution.Credential) (T, error)) (T, error) {
 	credentials := sourceCredentials(ordered)
 	var identityErr error
 	if registries.CloudIdentity {
-		var own []source.Credential
+		var own []distribution.Credential
 		own, identityErr = cloud.Credentials(ctx, ref)
 		credentials = append(credentials, own...)
 	}
 	result, err := do(credentials)
 	switch {
-	case fault.ReasonOf(err) != source.Unauthorized:
+	case fault.ReasonOf(err) != distribution.Unauthorized:
 	case identityErr != nil:
-		err = source.Unauthorized.Errorf("the registry refuses access, and the Job's cloud identity failed: %w", identityErr)
+		err = distribution.Unauthorized.Errorf("the registry refuses access, and the Job's cloud identity failed: %w", identityErr)
 	case len(credentials) == 0:
 		err = fmt.Errorf("%w; no pull secret matches it: if nodes pull with an identity of their own, set the ImageStore's imagePullSecrets or cloudIdentity", err)
 	}
@@ -64,7 +67,7 @@ func WithCredentials[T any](ctx context.Context, registries work.Registries, ref
 
 // PauseFor returns nil unless the error says that the image's registry has limited its rate.
 func PauseFor(ref imageref.Ref, err error) *work.Pause {
-	until, paused := source.PausedUntil(err)
+	until, paused := distribution.PausedUntil(err)
 	if !paused {
 		return nil
 	}

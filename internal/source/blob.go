@@ -26,7 +26,7 @@ type Blob struct {
 func (r *Repository) Blob(ctx context.Context, blob ocispec.Descriptor) (*Blob, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	head := &rangeReader{ctx: ctx, repository: r, blob: blob, end: blob.Size, mayRestart: true}
-	if err := head.open(min(blob.Size, firstRangeBytes)); err != nil {
+	if err := r.api.Retry(ctx, func() error { return head.open(min(blob.Size, firstRangeBytes)) }); err != nil {
 		cancel()
 		return nil, err
 	}

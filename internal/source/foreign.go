@@ -8,8 +8,6 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
-
 	"github.com/imagevault/imagevault/internal/httpx"
 )
 
@@ -23,7 +21,7 @@ func (c *Client) Foreign(ctx context.Context, location string) (io.ReadCloser, e
 	request.URL.User = nil
 	host := request.URL.Host
 	explain := func(err error) error { return fmt.Errorf("cannot read it from %.80q: %s", host, httpx.Cause(err)) }
-	client := http.Client{Transport: transport.NewUserAgent(foreignTransport{c}, "imagevault")}
+	client := http.Client{Transport: foreignTransport{c}}
 	response, err := client.Do(request)
 	if err != nil {
 		return nil, explain(err)
@@ -42,14 +40,14 @@ func (t foreignTransport) RoundTrip(request *http.Request) (*http.Response, erro
 	if err := t.check(request.URL); err != nil {
 		return nil, err
 	}
-	return t.client.transport.RoundTrip(request)
+	return t.client.registries.Transport.RoundTrip(request)
 }
 
 func (t foreignTransport) check(address *url.URL) error {
 	switch c := t.client; {
 	case c.NodeLocal(address.Host):
 		return errors.New("the host is local to a node")
-	case address.Scheme == "https", address.Scheme == "http" && c.PlainHTTP(address.Host):
+	case address.Scheme == "https", address.Scheme == "http" && c.registries.PlainHTTP(address.Host):
 		return nil
 	}
 	return errors.New("only HTTPS is allowed for this host")

@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/source"
 )
@@ -25,25 +26,27 @@ func TestMirrorComesFirstWithItsOwnLogin(t *testing.T) {
 		assert.Equal(t, origin.Host, r.URL.Query().Get("ns"))
 		serveIndex(w, r)
 	})
-	client := plainClient(source.Options{Mirrors: map[string][]source.Mirror{origin.Host: {
+	client := plainClient(distribution.Options{})
+	client.Mirrors = map[string][]source.Mirror{origin.Host: {
 		{Host: appAt(servePlain(t, status(http.StatusNotFound))).Host},
-		{Host: appAt(mirror).Host, Prefix: "cache", Credentials: []source.Credential{goodCredential}},
-	}}})
-	_, err := client.Resolve(t.Context(), origin, []source.Credential{badCredential})
+		{Host: appAt(mirror).Host, Prefix: "cache", Credentials: []distribution.Credential{goodCredential}},
+	}}
+	_, err := client.Resolve(t.Context(), origin, []distribution.Credential{badCredential})
 	require.NoError(t, err)
 }
 
 func TestOriginIsAskedWhenMirrorsFail(t *testing.T) {
 	mirrors := []source.Mirror{{Host: appAt(servePlain(t, status(http.StatusNotFound))).Host}}
 	up, refusing := appAt(servePlain(t, serveIndex)), appAt(servePlain(t, status(http.StatusForbidden)))
-	client := plainClient(source.Options{Mirrors: map[string][]source.Mirror{up.Host: mirrors, refusing.Host: mirrors}})
+	client := plainClient(distribution.Options{})
+	client.Mirrors = map[string][]source.Mirror{up.Host: mirrors, refusing.Host: mirrors}
 
 	_, err := client.Resolve(t.Context(), up, nil)
 	require.NoError(t, err)
 	_, err = client.Resolve(t.Context(), refusing, nil)
 	assert.ErrorContains(t, err, "the mirror "+mirrors[0].Host+" does not have")
 	assert.ErrorContains(t, err, refusing.Host+" refuses access")
-	assert.Equal(t, source.Unauthorized, fault.ReasonOf(err))
+	assert.Equal(t, distribution.Unauthorized, fault.ReasonOf(err))
 }
 
 func TestNodeLocalHostIsNotContacted(t *testing.T) {
@@ -54,6 +57,8 @@ func TestNodeLocalHostIsNotContacted(t *testing.T) {
 		assert.Equal(t, want, source.IsNodeLocal(host), host)
 	}
 	server := servePlain(t, func(http.ResponseWriter, *http.Request) { t.Error("it was asked") })
-	_, err := plainClient(source.Options{NodeLocal: source.IsNodeLocal}).Resolve(t.Context(), appAt(server), nil)
-	assert.Equal(t, source.NodeLocal, fault.ReasonOf(err))
+	client := plainClient(distribution.Options{})
+	client.NodeLocal = source.IsNodeLocal
+	_, err := client.Resolve(t.Context(), appAt(server), nil)
+	assert.Equal(t, distribution.NodeLocal, fault.ReasonOf(err))
 }

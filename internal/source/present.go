@@ -2,43 +2,40 @@ package source
 
 import (
 	"context"
-	"path"
 	"slices"
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
 )
 
 // Present returns nil if the reference's registry or one of its mirrors still has the digest. The error is
 // NotFound or Unauthorized only if every one of them gave one of those two answers.
-func (c *Client) Present(ctx context.Context, ref imageref.Ref, d digest.Digest, credentials []Credential) error {
+func (c *Client) Present(ctx context.Context, ref imageref.Ref, d digest.Digest, credentials []distribution.Credential) error {
 	host, repository := split(ref)
 	var failure error
 	for _, mirror := range c.Mirrors[host] {
-		err := c.presentAt(ctx, mirror.Host, endpoint{path: path.Join(mirror.Prefix, repository), upstream: host}, d, mirror.Credentials)
+		err := c.presentAt(ctx, mirror.access(host, repository), d, mirror.Credentials)
 		if err == nil {
 			return nil
 		}
 		failure = lessConclusive(err, failure)
 	}
 	if c.NodeLocal(host) {
-		return lessConclusive(failure, NodeLocal.Errorf("%s exists only on a node, where no Job can read it", host))
+		return lessConclusive(failure, distribution.NodeLocal.Errorf("%s exists only on a node, where no Job can read it", host))
 	}
-	if err := c.presentAt(ctx, host, endpoint{path: repository}, d, credentials); err != nil {
+	if err := c.presentAt(ctx, distribution.Access{Host: host, Path: repository}, d, credentials); err != nil {
 		return lessConclusive(err, failure)
 	}
 	return nil
 }
 
 // presentAt asks one registry with each credential in turn, and then anonymously.
-func (c *Client) presentAt(ctx context.Context, host string, at endpoint, d digest.Digest, credentials []Credential) (failure error) {
-	if at.Registry, failure = c.Registry(ctx, host); failure != nil {
-		return failure
-	}
-	for _, credential := range slices.Concat(credentials, []Credential{{}}) {
-		repository, err := at.authenticate(ctx, credential)
+func (c *Client) presentAt(ctx context.Context, at distribution.Access, d digest.Digest, credentials []distribution.Credential) (failure error) {
+	for _, credential := range slices.Concat(credentials, []distribution.Credential{{}}) {
+		repository, err := c.open(ctx, at, credential)
 		if err == nil {
 			err = repository.present(ctx, d)
 		}
@@ -73,13 +70,13 @@ func uncertainty(err error) int {
 	switch reason := fault.ReasonOf(err); {
 	case err == nil:
 		return 0
-	case reason == NodeLocal:
+	case reason == distribution.NodeLocal:
 		return 1
-	case reason == Unauthorized:
+	case reason == distribution.Unauthorized:
 		return 2
-	case reason == NotFound:
+	case reason == distribution.NotFound:
 		return 3
-	case reason == RateLimited:
+	case reason == distribution.RateLimited:
 		return 5
 	}
 	return 4

@@ -4,17 +4,9 @@ import (
 	"context"
 	"errors"
 	"io"
-	"time"
+	"net/http"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
-
-	"github.com/imagevault/imagevault/internal/fault"
-)
-
-const (
-	// maxFailures is how many attempts in a row may fail without bringing a new byte.
-	maxFailures = 4
-	resumeDelay = 200 * time.Millisecond
 )
 
 // rangeReader reads a blob from offset next to end, and resumes with a new request when one breaks off. Each
@@ -28,39 +20,47 @@ type rangeReader struct {
 	// already read.
 	mayRestart bool
 
-	body     io.ReadCloser
-	bodyEnd  int64
-	failures int
+	body    io.ReadCloser
+	bodyEnd int64
 }
 
-func (r *rangeReader) Read(p []byte) (int, error) {
+func (r *rangeReader) Read(p []byte) (n int, err error) {
 	if r.next == r.end {
 		return 0, io.EOF
 	}
-	for {
-		n, err := r.readOnce(p)
-		if err != nil || r.next == r.bodyEnd {
-			r.closeBody()
-		}
-		if n > 0 || err == nil {
-			r.failures = 0
+	if r.body != nil {
+		if n, err = r.readBody(p); err == nil {
 			return n, nil
 		}
-		if err := r.backOff(err); err != nil {
-			return 0, err
-		}
 	}
+	err = r.repository.api.Retry(r.ctx, func() error {
+		if err = r.open(r.end); err == nil {
+			n, err = r.readBody(p)
+		}
+		return err
+	})
+	return n, err
 }
 
-func (r *rangeReader) readOnce(p []byte) (int, error) {
-	if r.body == nil {
-		if err := r.open(r.end); err != nil {
-			return 0, err
-		}
-	}
+// readBody fails only if it got no byte. It closes a body that has ended or broken off.
+func (r *rangeReader) readBody(p []byte) (int, error) {
 	n, err := r.body.Read(p[:min(int64(len(p)), min(r.end, r.bodyEnd)-r.next)])
 	r.next += int64(n)
-	return n, err
+	if err != nil || r.next == r.bodyEnd {
+		r.closeBody()
+	}
+	if n > 0 {
+		return n, nil
+	}
+	return 0, r.explainEOF(err)
+}
+
+// explainEOF turns an early end of the body into the error of a cut connection.
+func (r *rangeReader) explainEOF(err error) error {
+	if api := r.repository.api; errors.Is(err, io.EOF) {
+		return api.Explain(api.BlobRequest(http.MethodGet, r.blob.Digest), io.ErrUnexpectedEOF)
+	}
+	return err
 }
 
 // open requests the bytes from r.next up to end.
@@ -81,25 +81,9 @@ func (r *rangeReader) restart() (io.ReadCloser, int64, error) {
 	}
 	if _, err := io.CopyN(io.Discard, body, r.next); err != nil {
 		_ = body.Close()
-		return nil, 0, err
+		return nil, 0, r.explainEOF(err)
 	}
 	return body, bodyEnd, nil
-}
-
-// backOff waits before the next attempt, or returns an error if there is to be none.
-func (r *rangeReader) backOff(cause error) error {
-	if errors.Is(cause, io.EOF) {
-		cause = r.repository.explainBlob(r.blob, io.ErrUnexpectedEOF)
-	}
-	if r.failures++; r.failures == maxFailures || fault.ReasonOf(cause) != Unreachable {
-		return cause
-	}
-	select {
-	case <-time.After(time.Duration(r.failures-1) * resumeDelay):
-		return nil
-	case <-r.ctx.Done():
-		return r.ctx.Err()
-	}
 }
 
 func (r *rangeReader) closeBody() {

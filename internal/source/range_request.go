@@ -6,46 +6,41 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/imagevault/imagevault/internal/httpx"
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/manifest"
 )
 
 // requestRange returns a body that begins at start, and the offset at which it ends. That is not
 // always the end that was asked for. If the answer begins elsewhere, the error is ErrNoRanges.
 func (r *Repository) requestRange(ctx context.Context, blob ocispec.Descriptor, start, end int64) (io.ReadCloser, int64, error) {
-	explain := func(err error) error { return r.explainBlob(blob, err) }
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.base+"blobs/"+blob.Digest.String(), nil)
-	if err != nil {
-		return nil, 0, explain(err)
-	}
+	request := r.api.BlobRequest(http.MethodGet, blob.Digest)
 	ranged := end-start < blob.Size
 	if ranged {
 		// Always with an end: some registries do not parse open ranges.
 		request.Header.Set("Range", fmt.Sprintf("bytes=%d-%d", start, end-1))
 	}
-	response, err := r.client.Do(request)
-	if err != nil {
-		return nil, 0, explain(err)
+	response, err := r.api.Stream(ctx, request)
+	if ranged && refusesRanges(distribution.RefusalOf(err).Status) {
+		return nil, 0, ErrNoRanges
+	} else if err != nil {
+		return nil, 0, err
 	}
-	switch status := response.StatusCode; {
-	case status == http.StatusOK && start == 0:
+	switch {
+	case response.StatusCode == http.StatusPartialContent:
+		end, err = rangeEnd(blob, start, response.Header.Get("Content-Range"))
+	case start == 0:
 		end = blob.Size
 		err = checkSize(blob, response.ContentLength)
-	case ranged && status == http.StatusPartialContent:
-		end, err = rangeEnd(blob, start, response.Header.Get("Content-Range"))
-	case ranged && (status == http.StatusOK || refusesRanges(status)):
-		err = ErrNoRanges
 	default:
-		err = explain(transport.CheckError(response))
+		err = ErrNoRanges
 	}
 	if err != nil {
 		_ = response.Body.Close()
 		return nil, 0, err
 	}
-	return httpx.ExplainReads(response.Body, explain), end, nil
+	return response.Body, end, nil
 }
 
 func refusesRanges(status int) bool {
@@ -68,8 +63,4 @@ func checkSize(blob ocispec.Descriptor, size int64) error {
 		return manifest.DigestMismatch.Errorf("blob %s is served with %d bytes instead of its %d", blob.Digest, size, blob.Size)
 	}
 	return nil
-}
-
-func (r *Repository) explainBlob(blob ocispec.Descriptor, err error) error {
-	return r.registry.Explain(r.subject("blobs", blob.Digest.String()), err)
 }

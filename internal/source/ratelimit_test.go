@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/source"
 )
@@ -23,7 +24,7 @@ func servePlain(t *testing.T, handler http.HandlerFunc) *httptest.Server {
 	return server
 }
 
-func plainClient(options source.Options) *source.Client {
+func plainClient(options distribution.Options) *source.Client {
 	options.PlainHTTP = func(string) bool { return true }
 	return source.NewClient(options)
 }
@@ -44,7 +45,7 @@ func TestShortRetryAfterIsSatOut(t *testing.T) {
 		assert.GreaterOrEqual(t, time.Since(*refusedAt.Load()), time.Second)
 		serveIndex(w, r)
 	}))
-	_, err := plainClient(source.Options{MaxWait: time.Minute}).Resolve(t.Context(), appAt(server), nil)
+	_, err := plainClient(distribution.Options{MaxWait: time.Minute}).Resolve(t.Context(), appAt(server), nil)
 	require.NoError(t, err)
 }
 
@@ -55,11 +56,11 @@ func TestLongRetryAfterHoldsBackThatRegistryAlone(t *testing.T) {
 			requests.Add(1)
 			tooMany(w, retryAfter)
 		}))
-		client := plainClient(source.Options{MaxWait: time.Minute})
+		client := plainClient(distribution.Options{MaxWait: time.Minute})
 		for range 3 {
 			_, err := client.Resolve(t.Context(), appAt(limited), nil)
-			assert.Equal(t, source.RateLimited, fault.ReasonOf(err))
-			until, _ := source.PausedUntil(err)
+			assert.Equal(t, distribution.RateLimited, fault.ReasonOf(err))
+			until, _ := distribution.PausedUntil(err)
 			assert.WithinDuration(t, time.Now().Add(20*time.Minute), until, time.Minute)
 		}
 		assert.EqualValues(t, 1, requests.Load())
@@ -84,12 +85,12 @@ func TestExportsLeaveAFifthOfTheQuota(t *testing.T) {
 	for _, wantExported := range []int32{5, 0} { // the second run knows nothing of the first
 		var runs sync.WaitGroup
 		var exported atomic.Int32
-		client := plainClient(source.Options{})
+		client := plainClient(distribution.Options{})
 		for range 20 {
 			runs.Go(func() {
 				if _, err := client.Resolve(t.Context(), appAt(hub), nil); err == nil {
 					exported.Add(1)
-				} else if until, paused := source.PausedUntil(err); assert.True(t, paused, err) {
+				} else if until, paused := distribution.PausedUntil(err); assert.True(t, paused, err) {
 					assert.WithinDuration(t, time.Now().Add(time.Hour), until, time.Minute)
 				}
 			})

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -13,19 +12,12 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/imagevault/imagevault/internal/fault"
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/manifest"
 )
-
-// Registries say in all of these ways that they have no referrers API.
-var noReferrersAPI = []int{
-	http.StatusNotFound, http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden,
-	http.StatusMethodNotAllowed, http.StatusNotAcceptable, http.StatusNotImplemented,
-}
 
 var nextLink = regexp.MustCompile(`<([^>]*)>[^,]*\brel="?next\b`)
 
@@ -45,10 +37,19 @@ func (r *Repository) Attachments(ctx context.Context, subject digest.Digest) ([]
 	return slices.Concat(found...), cmp.Or(errs...)
 }
 
+// hasNone reports whether a look-up was refused in one of the ways in which registries say that they have no
+// such tag, or no referrers API. Even a denial means that, since the same credential has read the image.
+func hasNone(err error) bool {
+	return slices.Contains([]int{
+		http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusGone,
+		http.StatusMethodNotAllowed, http.StatusNotAcceptable, http.StatusNotImplemented,
+	}, distribution.RefusalOf(err).Status)
+}
+
 func (r *Repository) attachedByTag(ctx context.Context, subject digest.Digest, tag string) ([]manifest.Attachment, error) {
 	d, err := r.tagDigest(ctx, tag)
 	// Some people tag an image with its own digest.
-	if fault.ReasonOf(err) == NotFound || d == subject {
+	if hasNone(err) || d == subject {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
@@ -67,7 +68,7 @@ func (r *Repository) tagDigest(ctx context.Context, tag string) (digest.Digest, 
 	if d, err := r.headDigest(ctx, tag); err != nil || d != "" {
 		return d, err
 	}
-	m, err := r.manifest(ctx, tag, "")
+	m, err := r.manifest(ctx, tag, "", finishReserveDivisor)
 	if err != nil {
 		return "", err
 	}
@@ -80,7 +81,7 @@ func (r *Repository) referrers(ctx context.Context, subject digest.Digest) ([]ma
 	for pages := 1; ; pages++ {
 		page, next, err := r.referrersPage(ctx, subject, query)
 		if err != nil {
-			return nil, r.registry.Explain("the referrers of "+r.path+"@"+subject.String(), err)
+			return nil, err
 		}
 		if entries = append(entries, page...); max(pages, len(entries)) > manifest.MaxAttachments {
 			return nil, manifest.TooLarge.Errorf("%s is over the limit of %d attachments", subject, manifest.MaxAttachments)
@@ -94,32 +95,18 @@ func (r *Repository) referrers(ctx context.Context, subject digest.Digest) ([]ma
 // referrersPage fetches one page of referrers. It keeps only the query of the link to the next page, so that the
 // registry cannot point the next request at another host or path.
 func (r *Repository) referrersPage(ctx context.Context, subject digest.Digest, query string) (entries []ocispec.Descriptor, next string, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, r.base+"referrers/"+subject.String(), nil)
-	if err != nil {
-		return nil, "", err
-	}
+	request := r.api.NewRequest(http.MethodGet, "referrers/"+subject.String(), "the referrers of "+r.api.Path+"@"+subject.String())
 	request.URL.RawQuery = query
 	request.Header.Set("Accept", ocispec.MediaTypeImageIndex)
-	response, err := r.client.Do(request)
-	if err != nil {
-		return nil, "", err
-	}
-	defer response.Body.Close()
-	webPage := response.StatusCode == http.StatusOK && strings.HasPrefix(response.Header.Get("Content-Type"), "text/html")
-	if query == "" && (webPage || slices.Contains(noReferrersAPI, response.StatusCode)) {
-		_, _ = io.CopyN(io.Discard, response.Body, 4<<10) // drained so that the connection is reused
+	answer, err := r.api.Do(ctx, request)
+	if webPage := strings.HasPrefix(answer.Header.Get("Content-Type"), "text/html"); query == "" && (hasNone(err) || err == nil && webPage) {
 		return nil, "", nil
-	}
-	if err := transport.CheckError(response, http.StatusOK); err != nil {
-		return nil, "", err
-	}
-	body, err := io.ReadAll(io.LimitReader(response.Body, manifest.MaxBytes))
-	if err != nil {
+	} else if err != nil {
 		return nil, "", err
 	}
 	var index ocispec.Index
-	next, err = nextQuery(response.Header)
-	if errors.Join(err, json.Unmarshal(body, &index)) != nil {
+	next, err = nextQuery(answer.Header)
+	if errors.Join(err, json.Unmarshal(answer.Body, &index)) != nil {
 		return nil, "", manifest.Invalid.Errorf("the list of referrers of %s is malformed, or over %d bytes a page", subject, manifest.MaxBytes)
 	}
 	return index.Manifests, next, nil

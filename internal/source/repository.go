@@ -3,115 +3,76 @@ package source
 import (
 	"cmp"
 	"context"
-	"io"
 	"net/http"
-	"strings"
 
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
-	"github.com/imagevault/imagevault/internal/httpx"
 	"github.com/imagevault/imagevault/internal/manifest"
 )
 
-// Repository is a registry's repository, opened with one credential.
-type Repository struct {
-	registry   *Registry
-	path, base string
-	client     *http.Client
-	limiter    *rateLimiter
+// Exports share Docker Hub's quota with the nodes. To leave the nodes some, an image is begun only while more
+// than a fifth of the quota is left, and may continue down to a tenth.
+const (
+	beginReserveDivisor  = 5
+	finishReserveDivisor = 10
+)
+
+// Repository reads one repository with one credential.
+type Repository struct{ api *distribution.Repository }
+
+func (c *Client) open(ctx context.Context, at distribution.Access, credential distribution.Credential) (*Repository, error) {
+	at.Credential = credential
+	api, err := c.registries.Open(ctx, at)
+	return &Repository{api}, err
 }
 
 // Manifest fetches a manifest and checks it against its digest.
 func (r *Repository) Manifest(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) {
-	if err := r.limiter.quota.take(r.registry.host, finishReserveDivisor); err != nil {
-		return nil, err
-	}
-	return r.manifest(ctx, "", d)
+	return r.manifest(ctx, "", d, finishReserveDivisor)
 }
 
 // manifest fetches by digest if there is one, and else by tag.
-func (r *Repository) manifest(ctx context.Context, tag string, want digest.Digest) (*manifest.Manifest, error) {
-	response, err := r.request(ctx, http.MethodGet, "manifests", cmp.Or(want.String(), tag))
+func (r *Repository) manifest(ctx context.Context, tag string, want digest.Digest, reserveDivisor int) (*manifest.Manifest, error) {
+	done, err := r.api.Quota.Take(reserveDivisor)
 	if err != nil {
 		return nil, err
 	}
-	defer response.Body.Close()
+	answer, err := r.api.Do(ctx, r.api.ManifestRequest(http.MethodGet, cmp.Or(want.String(), tag)))
+	done()
+	if err != nil {
+		return nil, err
+	}
 	// A signed schema 1 manifest never hashes to its digest, and would pass for corruption.
-	if types.MediaType(response.Header.Get("Content-Type")).IsSchema1() {
+	if types.MediaType(answer.Header.Get("Content-Type")).IsSchema1() {
 		return nil, manifest.ErrSchema1
 	}
-	body, err := io.ReadAll(io.LimitReader(response.Body, manifest.MaxBytes+1))
-	if err != nil {
-		return nil, err
-	}
-	return manifest.Parse(cmp.Or(want, claimedDigest(response), digest.FromBytes(body)), body)
+	return manifest.Parse(cmp.Or(want, answer.Digest(), digest.FromBytes(answer.Body)), answer.Body)
 }
 
 // headDigest gets a manifest's digest with HEAD, which does not count against pull quotas. It returns neither a
 // digest nor an error if the response is inconclusive: some registries refuse HEAD, and a sign-in page also
 // answers 200.
 func (r *Repository) headDigest(ctx context.Context, tagOrDigest string) (digest.Digest, error) {
-	response, err := r.request(ctx, http.MethodHead, "manifests", tagOrDigest)
-	if reason := fault.ReasonOf(err); reason == RegistryError || reason == Unauthorized {
+	answer, err := r.api.Do(ctx, r.api.ManifestRequest(http.MethodHead, tagOrDigest))
+	if reason := fault.ReasonOf(err); reason == distribution.RegistryError || reason == distribution.Unauthorized {
 		return "", nil
-	} else if err != nil {
-		return "", err
 	}
-	defer response.Body.Close()
-	return claimedDigest(response), nil
+	return answer.Digest(), err
 }
 
-// claimedDigest returns the Docker-Content-Digest header, or "" if that is not a valid digest.
-func claimedDigest(response *http.Response) digest.Digest {
-	if d := digest.Digest(response.Header.Get("Docker-Content-Digest")); d.Validate() == nil {
-		return d
-	}
-	return ""
+// OffersManifest reports whether the registry has the manifest in this repository, and lets this credential
+// read it. It costs no quota.
+func (r *Repository) OffersManifest(ctx context.Context, d digest.Digest) bool {
+	shown, _ := r.headDigest(ctx, d.String())
+	return shown == d
 }
 
 // Offers reports whether the registry has the blob in this repository, and lets this credential read it.
 func (r *Repository) Offers(ctx context.Context, blob ocispec.Descriptor) bool {
-	response, err := r.request(ctx, http.MethodHead, "blobs", blob.Digest.String())
-	if err != nil {
-		return false
-	}
-	defer response.Body.Close()
-	return response.ContentLength == blob.Size
-}
-
-// request returns a response only if its status is 200. All errors, including those of reading the body, have been
-// through Explain.
-func (r *Repository) request(ctx context.Context, method, kind, id string) (*http.Response, error) {
-	explain := func(err error) error { return r.registry.Explain(r.subject(kind, id), err) }
-	request, err := http.NewRequestWithContext(ctx, method, r.base+kind+"/"+id, nil)
-	if err != nil {
-		return nil, explain(err)
-	}
-	if kind == "manifests" {
-		request.Header.Set("Accept", strings.Join(manifest.MediaTypes, ", "))
-	}
-	response, err := r.client.Do(request)
-	if err != nil {
-		return nil, explain(err)
-	}
-	if err := transport.CheckError(response, http.StatusOK); err != nil {
-		_ = response.Body.Close()
-		return nil, explain(err)
-	}
-	response.Body = httpx.ExplainReads(response.Body, explain)
-	return response, nil
-}
-
-func (r *Repository) subject(kind, id string) string {
-	switch {
-	case kind == "blobs":
-		return "blob " + id + " of " + r.path
-	case strings.Contains(id, ":"):
-		return r.path + "@" + id
-	}
-	return r.path + ":" + id
+	answer, err := r.api.Do(ctx, r.api.BlobRequest(http.MethodHead, blob.Digest))
+	return err == nil && answer.ContentLength == blob.Size
 }

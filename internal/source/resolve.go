@@ -4,13 +4,17 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"path"
 	"strings"
+	"time"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
 )
+
+// discoveryTimeout keeps a slow proxy cache from being waited for twice.
+const discoveryTimeout = 5 * time.Second
 
 // Image is what a reference resolves to now: its top manifest, and the repository opened with the credential that
 // worked.
@@ -22,20 +26,20 @@ type Image struct {
 	Mirrored bool
 }
 
-// endpoint is a repository on a registry or a mirror, before authentication.
-type endpoint struct {
-	*Registry
-	path string
-	// upstream is the host that a mirror serves images of. It is empty if this is not a mirror.
-	upstream string
+// AwaitTurn lets one index at a time fetch its children from a registry that has a quota. Call done once they are fetched.
+func (i *Image) AwaitTurn() (done func()) {
+	if len(i.Root.Children) == 0 {
+		return func() {}
+	}
+	return i.api.Quota.OneImageAtATime()
 }
 
 // Resolve fetches a reference's top manifest: from its host's mirrors, and then from the host.
-func (c *Client) Resolve(ctx context.Context, ref imageref.Ref, credentials []Credential) (*Image, error) {
+func (c *Client) Resolve(ctx context.Context, ref imageref.Ref, credentials []distribution.Credential) (*Image, error) {
 	host, repository := split(ref)
 	var mirrorErr error
 	for _, mirror := range c.Mirrors[host] {
-		image, err := c.resolveAt(ctx, mirror.Host, endpoint{path: path.Join(mirror.Prefix, repository), upstream: host}, ref, mirror.Credentials)
+		image, err := c.resolveAt(ctx, mirror.access(host, repository), ref, mirror.Credentials)
 		if err == nil {
 			return image, nil
 		}
@@ -45,20 +49,20 @@ func (c *Client) Resolve(ctx context.Context, ref imageref.Ref, credentials []Cr
 	switch {
 	case err == nil || mirrorErr == nil:
 		return image, err
-	case fault.ReasonOf(err) == NodeLocal:
+	case fault.ReasonOf(err) == distribution.NodeLocal:
 		return nil, mirrorErr
 	}
 	return nil, fmt.Errorf("the mirror %s; and %w", mirrorErr.Error(), err) // the origin's reason decides what happens next
 }
 
 // ResolveAtOrigin is Resolve with no mirrors.
-func (c *Client) ResolveAtOrigin(ctx context.Context, ref imageref.Ref, credentials []Credential) (*Image, error) {
+func (c *Client) ResolveAtOrigin(ctx context.Context, ref imageref.Ref, credentials []distribution.Credential) (*Image, error) {
 	host, repository := split(ref)
 	if c.NodeLocal(host) {
-		return nil, NodeLocal.Errorf(
+		return nil, distribution.NodeLocal.Errorf(
 			"%s exists only on a node, where no Job can read it: push the image to a registry, or give the store a mirror for that host", host)
 	}
-	return c.resolveAt(ctx, host, endpoint{path: repository}, ref, credentials)
+	return c.resolveAt(ctx, distribution.Access{Host: host, Path: repository}, ref, credentials)
 }
 
 // split returns the host to dial and the path. It does not use ref.Host, which is empty for a first component such
@@ -69,62 +73,56 @@ func split(ref imageref.Ref) (host, repository string) {
 }
 
 // resolveAt asks one registry with each credential in turn, and then anonymously.
-func (c *Client) resolveAt(ctx context.Context, host string, at endpoint, ref imageref.Ref, credentials []Credential) (_ *Image, err error) {
-	if at.Registry, err = c.Registry(ctx, host); err != nil {
-		return nil, err
-	}
+func (c *Client) resolveAt(ctx context.Context, at distribution.Access, ref imageref.Ref, credentials []distribution.Credential) (*Image, error) {
 	var refusal error
 	for _, credential := range credentials {
-		image, err := at.resolve(ctx, ref, credential)
+		image, err := c.resolveWith(ctx, at, ref, credential)
 		if err == nil {
-			image.Public = at.isPublic(ctx, image.Root)
+			image.Public = c.isPublic(ctx, at, image.Root)
 			return image, nil
 		}
 		// Registries reject credentials with all kinds of status, so try the next after any of these.
-		if !Gone(err) && fault.ReasonOf(err) != RegistryError {
+		if !distribution.Gone(err) && fault.ReasonOf(err) != distribution.RegistryError {
 			return nil, err
 		}
-		if refusal == nil || fault.ReasonOf(refusal) == Unauthorized {
+		if refusal == nil || fault.ReasonOf(refusal) == distribution.Unauthorized {
 			refusal = err // an error from past authentication is more informative
 		}
 	}
-	image, err := at.resolve(ctx, ref, Credential{})
+	image, err := c.resolveWith(ctx, at, ref, distribution.Credential{})
 	if err == nil {
 		image.Public = true
 		return image, nil
 	}
-	if reason := fault.ReasonOf(err); reason == Unauthorized || reason == NotFound {
+	if reason := fault.ReasonOf(err); reason == distribution.Unauthorized || reason == distribution.NotFound {
 		err = cmp.Or(refusal, err)
 	}
-	if fault.ReasonOf(err) == Unauthorized {
+	if fault.ReasonOf(err) == distribution.Unauthorized {
 		err = fmt.Errorf("%w (logins tried: %d)", err, len(credentials))
 	}
 	return nil, err
 }
 
-func (e endpoint) resolve(ctx context.Context, ref imageref.Ref, credential Credential) (*Image, error) {
-	repository, err := e.authenticate(ctx, credential)
+func (c *Client) resolveWith(ctx context.Context, at distribution.Access, ref imageref.Ref, credential distribution.Credential) (*Image, error) {
+	repository, err := c.open(ctx, at, credential)
 	if err != nil {
 		return nil, err
 	}
-	if e.usesTokens() { // only such registries have quotas
-		repository.limiter.quota.discover.Do(func() { _, _ = repository.headDigest(ctx, cmp.Or(ref.Digest.String(), ref.Tag)) })
+	if repository.api.UsesTokens() { // only such registries have quotas
+		repository.api.Quota.Discover.Do(func() {
+			ctx, cancel := context.WithTimeout(ctx, discoveryTimeout)
+			defer cancel()
+			_, _ = repository.headDigest(ctx, cmp.Or(ref.Digest.String(), ref.Tag))
+		})
 	}
-	if err := repository.limiter.quota.take(e.host, beginReserveDivisor); err != nil {
-		return nil, err
-	}
-	root, err := repository.manifest(ctx, ref.Tag, ref.Digest)
+	root, err := repository.manifest(ctx, ref.Tag, ref.Digest, beginReserveDivisor)
 	if err != nil {
 		return nil, err
 	}
-	return &Image{Repository: repository, Root: root, Mirrored: e.upstream != ""}, nil
+	return &Image{Repository: repository, Root: root, Mirrored: at.Upstream != ""}, nil
 }
 
-func (e endpoint) isPublic(ctx context.Context, m *manifest.Manifest) bool {
-	repository, err := e.authenticate(ctx, Credential{})
-	if err != nil {
-		return false
-	}
-	shown, _ := repository.headDigest(ctx, m.Digest.String())
-	return shown == m.Digest
+func (c *Client) isPublic(ctx context.Context, at distribution.Access, m *manifest.Manifest) bool {
+	repository, err := c.open(ctx, at, distribution.Credential{})
+	return err == nil && repository.OffersManifest(ctx, m.Digest)
 }

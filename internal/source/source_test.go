@@ -12,7 +12,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
+	"github.com/imagevault/imagevault/internal/httpx"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
@@ -24,18 +26,18 @@ const (
 )
 
 var (
-	goodCredential = source.Credential{Username: "good", Password: secret}
-	badCredential  = source.Credential{Username: "bad", Password: secret}
+	goodCredential = distribution.Credential{Username: "good", Password: secret}
+	badCredential  = distribution.Credential{Username: "bad", Password: secret}
 )
 
 // resolve asks a TLS server that is not quite a registry for app:v1.
-func resolve(t *testing.T, handler http.HandlerFunc, credentials ...source.Credential) (*source.Image, error) {
+func resolve(t *testing.T, handler http.HandlerFunc, credentials ...distribution.Credential) (*source.Image, error) {
 	t.Helper()
 	server := httptest.NewTLSServer(handler)
 	t.Cleanup(server.Close)
 	roots := x509.NewCertPool()
 	roots.AddCert(server.Certificate())
-	return source.NewClient(source.Options{Roots: roots, StallTimeout: time.Second}).Resolve(t.Context(), appAt(server), credentials)
+	return source.NewClient(distribution.Options{Roots: roots, Timeouts: httpx.Timeouts{Answer: time.Second, Stall: time.Second}}).Resolve(t.Context(), appAt(server), credentials)
 }
 
 func appAt(server *httptest.Server) imageref.Ref {
@@ -73,20 +75,20 @@ func withTokens(users ...string) http.HandlerFunc {
 func TestLoginsAreTriedInTurnAndPublicMeansAnonymous(t *testing.T) {
 	for name, c := range map[string]struct {
 		registry    http.HandlerFunc
-		credentials []source.Credential
+		credentials []distribution.Credential
 		public      bool
 	}{
-		"second login works": {withTokens("good"), []source.Credential{badCredential, goodCredential}, false},
+		"second login works": {withTokens("good"), []distribution.Credential{badCredential, goodCredential}, false},
 		"no login needed":    {withTokens(""), nil, true},
-		"login not needed":   {withTokens("good", ""), []source.Credential{goodCredential}, true},
+		"login not needed":   {withTokens("good", ""), []distribution.Credential{goodCredential}, true},
 		"first login is called malformed": {func(w http.ResponseWriter, r *http.Request) {
 			if user, _, _ := r.BasicAuth(); user == badCredential.Username {
 				w.WriteHeader(http.StatusBadRequest)
 			} else {
 				withTokens("good")(w, r)
 			}
-		}, []source.Credential{badCredential, goodCredential}, false},
-		"stale login on public": {withTokens(""), []source.Credential{badCredential}, true},
+		}, []distribution.Credential{badCredential, goodCredential}, false},
+		"stale login on public": {withTokens(""), []distribution.Credential{badCredential}, true},
 	} {
 		image, err := resolve(t, c.registry, c.credentials...)
 		require.NoError(t, err, name)
@@ -114,14 +116,14 @@ func TestFailuresHaveAReasonAndNoSecret(t *testing.T) {
 		registry http.HandlerFunc
 		reason   fault.Reason
 	}{
-		"refused":    {withTokens("good"), source.Unauthorized},
-		"missing":    {status(http.StatusNotFound), source.NotFound},
-		"limited":    {status(http.StatusTooManyRequests), source.RateLimited},
-		"broken":     {status(http.StatusBadGateway), source.Unreachable},
-		"odd status": {status(http.StatusTeapot), source.RegistryError},
+		"refused":    {withTokens("good"), distribution.Unauthorized},
+		"missing":    {status(http.StatusNotFound), distribution.NotFound},
+		"limited":    {status(http.StatusTooManyRequests), distribution.RateLimited},
+		"broken":     {status(http.StatusBadGateway), distribution.Unreachable},
+		"odd status": {status(http.StatusTeapot), distribution.RegistryError},
 		"signed redirect to plain HTTP": {afterPing(func(w http.ResponseWriter, r *http.Request) {
 			http.Redirect(w, r, plain.URL+"/?signature="+secret, http.StatusTemporaryRedirect)
-		}), source.Unreachable},
+		}), distribution.Unreachable},
 		"wrong bytes": {afterPing(func(w http.ResponseWriter, r *http.Request) {
 			serveIndex(w, r)
 			fmt.Fprint(w, " ")
@@ -135,7 +137,7 @@ func TestFailuresHaveAReasonAndNoSecret(t *testing.T) {
 			} else {
 				withTokens()(w, r)
 			}
-		}, source.Unauthorized},
+		}, distribution.Unauthorized},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -150,15 +152,16 @@ func TestFailuresHaveAReasonAndNoSecret(t *testing.T) {
 func TestBrokenPlainRegistryIsNotToldToAllowPlainHTTP(t *testing.T) {
 	broken := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
 	defer broken.Close()
-	_, err := source.NewClient(source.Options{PlainHTTP: func(string) bool { return true }}).Resolve(t.Context(), appAt(broken), nil)
-	assert.ErrorContains(t, err, "broke off a plain HTTP request")
+	_, err := source.NewClient(distribution.Options{PlainHTTP: func(string) bool { return true }}).Resolve(t.Context(), appAt(broken), nil)
+	assert.Equal(t, distribution.Unreachable, fault.ReasonOf(err))
+	assert.NotContains(t, err.Error(), "TLS")
 }
 
 func TestTLSIsRequiredAndChecked(t *testing.T) {
 	plain, private := httptest.NewServer(http.HandlerFunc(serveIndex)), httptest.NewTLSServer(http.HandlerFunc(serveIndex))
 	defer plain.Close()
 	defer private.Close()
-	strict, lax := source.NewClient(source.Options{}), source.NewClient(source.Options{PlainHTTP: func(string) bool { return true }})
+	strict, lax := source.NewClient(distribution.Options{}), source.NewClient(distribution.Options{PlainHTTP: func(string) bool { return true }})
 
 	_, err := strict.Resolve(t.Context(), appAt(plain), nil)
 	assert.ErrorContains(t, err, "does not speak TLS")
@@ -166,6 +169,6 @@ func TestTLSIsRequiredAndChecked(t *testing.T) {
 	assert.NoError(t, err)
 	for _, client := range []*source.Client{strict, lax} {
 		_, err = client.Resolve(t.Context(), appAt(private), nil)
-		assert.Equal(t, source.Untrusted, fault.ReasonOf(err))
+		assert.Equal(t, distribution.Untrusted, fault.ReasonOf(err))
 	}
 }

@@ -25,6 +25,11 @@ func (s *Store) Manifest(ctx context.Context, ref imageref.Ref, d digest.Digest)
 	} else if !linked {
 		return nil, fmt.Errorf("manifest %s: %w", d, ErrNotFound)
 	}
+	return s.UnlinkedManifest(ctx, d)
+}
+
+// UnlinkedManifest is Manifest without a repository. It is no proof that anyone may read the manifest.
+func (s *Store) UnlinkedManifest(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) {
 	body, err := objects.Read(ctx, s.backend, layout.Blob(d))
 	if err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
@@ -42,19 +43,19 @@ type Exported struct {
 
 // Export copies an image and its attachments. Repeating it moves only what is missing, and never drops a
 // platform or attachment that this holder already keeps.
-func (e *Exporter) Export(ctx context.Context, ref imageref.Ref, credentials []source.Credential) (Exported, error) {
+func (e *Exporter) Export(ctx context.Context, ref imageref.Ref, credentials []distribution.Credential) (Exported, error) {
 	return e.ExportAs(ctx, ref, "", credentials)
 }
 
 // ExportAs is like Export, but stores digest d under the tag, wherever the tag points in the registry by
 // now. An empty d means the registry's current digest.
-func (e *Exporter) ExportAs(ctx context.Context, ref imageref.Ref, d digest.Digest, credentials []source.Credential) (Exported, error) {
+func (e *Exporter) ExportAs(ctx context.Context, ref imageref.Ref, d digest.Digest, credentials []distribution.Credential) (Exported, error) {
 	wanted := ref
 	if d != "" && ref.Digest == "" {
 		wanted = ref.At(d)
 	}
 	image, err := e.Source.Resolve(ctx, wanted, credentials)
-	if source.Gone(err) {
+	if distribution.Gone(err) {
 		return e.adopt(ctx, ref, wanted, err)
 	} else if err != nil {
 		return Exported{}, err
@@ -64,9 +65,9 @@ func (e *Exporter) ExportAs(ctx context.Context, ref imageref.Ref, d digest.Dige
 
 // copyOrFallBack copies a resolved image. If it was resolved at a mirror that turns out to have only part
 // of it, it tries again at the original registry.
-func (e *Exporter) copyOrFallBack(ctx context.Context, ref imageref.Ref, image *source.Image, credentials []source.Credential) (Exported, error) {
+func (e *Exporter) copyOrFallBack(ctx context.Context, ref imageref.Ref, image *source.Image, credentials []distribution.Credential) (Exported, error) {
 	exported, err := e.copy(ctx, ref, image)
-	if source.Gone(err) && image.Mirrored {
+	if distribution.Gone(err) && image.Mirrored {
 		if whole, originErr := e.Source.ResolveAtOrigin(ctx, ref.At(image.Root.Digest), credentials); originErr == nil {
 			return e.copy(ctx, ref, whole)
 		}
@@ -76,21 +77,20 @@ func (e *Exporter) copyOrFallBack(ctx context.Context, ref imageref.Ref, image *
 
 func (e *Exporter) copy(ctx context.Context, ref imageref.Ref, image *source.Image) (exported Exported, err error) {
 	err = e.Store.Write(ctx, func(w *store.Writer) error {
-		exported, err = e.copyWith(ctx, w, ref, image)
+		children := &manifestKeeper{writer: w, ref: ref, from: image.Repository}
+		exported, err = e.copyWith(ctx, w, ref, image, children.fetch)
+		children.keepAfter(ctx, err)
 		return err
 	})
 	return exported, err
 }
 
-func (e *Exporter) copyWith(ctx context.Context, w *store.Writer, ref imageref.Ref, image *source.Image) (Exported, error) {
-	done, err := image.AwaitQuota()
-	if err != nil {
-		return Exported{}, err
-	}
+func (e *Exporter) copyWith(ctx context.Context, w *store.Writer, ref imageref.Ref, image *source.Image, fetch manifest.Fetch) (Exported, error) {
+	done := image.AwaitTurn()
 	export := &imageExport{Exporter: e, writer: w, ref: ref, from: image.Repository}
 	// Read the earlier hold lazily: unless it decides which children to load, that overlaps with the blobs.
 	earlier := sync.OnceValues(func() (store.Hold, error) { return e.Store.Held(ctx, ref, image.Root.Digest, e.Holder) })
-	graph, err := manifest.LoadPlatforms(ctx, image.Root, e.manifests(ref, image.Repository), e.Platforms, func(child digest.Digest) bool {
+	graph, err := manifest.LoadPlatforms(ctx, image.Root, fetch, e.Platforms, func(child digest.Digest) bool {
 		held, _ := earlier() // an error ends the export below
 		return held.Digest != "" && !slices.Contains(held.Omitted, child)
 	})
@@ -113,17 +113,6 @@ func (e *Exporter) copyWith(ctx context.Context, w *store.Writer, ref imageref.R
 	}
 	hold, err := w.Commit(ctx, ref, store.Image{Graph: graph, Attached: attachments.attached, Public: image.Public}, e.Holder)
 	return Exported{Hold: hold, AttachmentError: attachmentError(attachments.failures...)}, err
-}
-
-// manifests returns a Fetch for ref's repository. It prefers stored copies, because registries count
-// manifest requests against their quotas.
-func (e *Exporter) manifests(ref imageref.Ref, from *source.Repository) manifest.Fetch {
-	return func(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) {
-		if stored, err := e.Store.Manifest(ctx, ref, d); !store.Lacks(err) {
-			return stored, err
-		}
-		return from.Manifest(ctx, d)
-	}
 }
 
 // imageExport is the export of one image from one repository, under one lease.

@@ -9,14 +9,12 @@ import (
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
 )
-
-// ForeignLayer is the reason for a non-distributable layer, which is hosted outside its registry.
-const ForeignLayer fault.Reason = "ForeignLayer"
 
 // exportBlob stores a blob and links it into the reference's repository.
 //
@@ -69,8 +67,8 @@ func (e *imageExport) lockBlob(ctx context.Context, blob ocispec.Descriptor) (st
 // stored.
 func (e *imageExport) download(ctx context.Context, blob ocispec.Descriptor, stored bool) error {
 	body, err := e.from.Blob(ctx, blob)
-	if len(blob.URLs) > 0 && fault.ReasonOf(err) == source.NotFound {
-		return ForeignLayer.Errorf("layer %s is kept outside the registry: push the image with its non-distributable layers", blob.Digest)
+	if len(blob.URLs) > 0 && fault.ReasonOf(err) == distribution.NotFound {
+		return manifest.ForeignLayer.Errorf("layer %s is kept outside the registry: push the image with its non-distributable layers", blob.Digest)
 	} else if err != nil {
 		return err
 	}
@@ -118,7 +116,7 @@ const maxForeignURLs = 4
 // takes it from the descriptor's embedded data or URLs.
 func (e *imageExport) fallBackToDescriptor(ctx context.Context, blob ocispec.Descriptor, err error) error {
 	switch reason := fault.ReasonOf(err); {
-	case err == nil, reason != ForeignLayer && reason != source.NotFound && reason != source.Unauthorized:
+	case err == nil, reason != manifest.ForeignLayer && reason != distribution.NotFound && reason != distribution.Unauthorized:
 		return err
 	case len(blob.Data) > 0:
 		return e.storeForeign(ctx, blob, func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(blob.Data)), nil })
@@ -135,7 +133,7 @@ func (e *imageExport) fallBackToDescriptor(ctx context.Context, blob ocispec.Des
 		// Hide the size and hash, which would tell the manifest's author about a server that only we can reach.
 		err = errors.New("its URL gives other bytes")
 	}
-	return ForeignLayer.Errorf("layer %s is kept outside the registry, and %w: make its URL reachable, "+
+	return manifest.ForeignLayer.Errorf("layer %s is kept outside the registry, and %w: make its URL reachable, "+
 		"or push the image with its non-distributable layers", blob.Digest, err)
 }
 

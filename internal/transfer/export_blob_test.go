@@ -13,11 +13,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/imagevault/imagevault/internal/backend/directory"
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/manifest"
-	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/transfer"
 )
 
@@ -72,7 +72,7 @@ func TestFailingImageSparesOneThatSharesItsLayer(t *testing.T) {
 
 	errs := exportAll(t, v, spoiling.host+"/spoilt:v1", upstream(t).Host+"/absent:v1", upstream(t).Host+"/sound:v1")
 	assert.Equal(t, manifest.DigestMismatch, fault.ReasonOf(errs[0]))
-	assert.Equal(t, source.NotFound, fault.ReasonOf(errs[1]))
+	assert.Equal(t, distribution.NotFound, fault.ReasonOf(errs[1]))
 	assert.NoError(t, errs[2])
 }
 
@@ -106,7 +106,7 @@ func TestKnowingADigestIsNoProofOfAccess(t *testing.T) {
 
 	// The same host withholds the layer; another host offers it but cannot deliver.
 	errs := exportAll(t, v, home.host+"/other:v1", newFront(t, flipLastByte(hex)).host+"/other:v1")
-	assert.Equal(t, source.Unauthorized, fault.ReasonOf(errs[0]))
+	assert.Equal(t, distribution.Unauthorized, fault.ReasonOf(errs[0]))
 	assert.Equal(t, manifest.DigestMismatch, fault.ReasonOf(errs[1]))
 	assert.Empty(t, v.puts.matching(hex, "/other/"))
 

@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/imagevault/imagevault/internal/source"
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/test/lab"
 )
 
@@ -52,7 +52,7 @@ func TestResumingRenewsTokensAndRedirects(t *testing.T) {
 		}
 	})
 
-	_, err := directoryVault(t).exporter("prod").Export(t.Context(), parse(t, host+"/signed:v1"), []source.Credential{{Username: "ann", Password: "secret"}})
+	_, err := directoryVault(t).exporter("prod").Export(t.Context(), parse(t, host+"/signed:v1"), []distribution.Credential{{Username: "ann", Password: "secret"}})
 	require.NoError(t, err)
 	assert.EqualValues(t, 3, downloads.Load())
 }

@@ -16,7 +16,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
+	"github.com/imagevault/imagevault/internal/httpx"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/transfer"
 )
@@ -78,7 +80,7 @@ func withoutRange(r *http.Request) *http.Request {
 
 func impatientExporter(v *vault) *transfer.Exporter {
 	exporter := v.exporter("prod")
-	exporter.Source = source.NewClient(source.Options{PlainHTTP: func(string) bool { return true }, StallTimeout: 2 * time.Second})
+	exporter.Source = source.NewClient(distribution.Options{PlainHTTP: func(string) bool { return true }, Timeouts: httpx.Timeouts{Answer: 2 * time.Second, Stall: 2 * time.Second}})
 	return exporter
 }
 
@@ -150,7 +152,7 @@ func TestDownloadThatNeverAdvancesFails(t *testing.T) {
 	v := directoryVault(t)
 
 	err := exportAll(t, v, host+"/hopeless:v1")[0]
-	assert.Equal(t, source.Unreachable, fault.ReasonOf(err))
+	assert.Equal(t, distribution.Unreachable, fault.ReasonOf(err))
 	assert.ErrorContains(t, err, hex)
 	assert.Less(t, downloads.Load(), int64(10))
 	assert.Empty(t, v.puts.matching(hex))

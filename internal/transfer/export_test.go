@@ -10,9 +10,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/layout"
-	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/test/lab"
 )
@@ -88,9 +88,9 @@ func TestStoreStandsInForASourceThatIsGone(t *testing.T) {
 			}
 			return nil
 		})
-		_, err := v.exporter("first").Export(t.Context(), parse(t, f.host+"/gone:v1"), []source.Credential{{Username: "u", Password: "p"}})
+		_, err := v.exporter("first").Export(t.Context(), parse(t, f.host+"/gone:v1"), []distribution.Credential{{Username: "u", Password: "p"}})
 		require.NoError(t, err)
-		assert.Equal(t, source.Unauthorized, fault.ReasonOf(v.export(t, f.host+"/gone:v1").SourceError))
+		assert.Equal(t, distribution.Unauthorized, fault.ReasonOf(v.export(t, f.host+"/gone:v1").SourceError))
 		f.Close()
 
 		exporter := v.exporter("second")
@@ -103,7 +103,7 @@ func TestStoreStandsInForASourceThatIsGone(t *testing.T) {
 		}
 		for _, name := range []string{"/gone:v7", "/elsewhere@" + top} {
 			_, err := exporter.Export(t.Context(), parse(t, f.host+name), nil)
-			assert.Equal(t, source.Unreachable, fault.ReasonOf(err), name)
+			assert.Equal(t, distribution.Unreachable, fault.ReasonOf(err), name)
 		}
 		holds, err := v.store.Holds(t.Context())
 		require.NoError(t, err)

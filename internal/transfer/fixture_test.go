@@ -21,6 +21,7 @@ import (
 	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/backend/directory"
 	"github.com/imagevault/imagevault/internal/backend/s3"
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
@@ -99,7 +100,7 @@ func onEachBackend(t *testing.T, test func(*testing.T, *vault)) {
 }
 
 func newClient() *source.Client {
-	return source.NewClient(source.Options{PlainHTTP: func(string) bool { return true }})
+	return source.NewClient(distribution.Options{PlainHTTP: func(string) bool { return true }})
 }
 
 func (v *vault) exporter(holder string) *transfer.Exporter {

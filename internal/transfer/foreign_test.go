@@ -12,8 +12,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/layout"
+	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/transfer"
 )
@@ -43,8 +45,8 @@ func TestForeignLayers(t *testing.T) {
 		layer.URLs = urls
 		pushArtifact(t, host+path, "v1", nil, layer)
 		exporter := v.exporter("prod")
-		exporter.Source = source.NewClient(source.Options{PlainHTTP: func(host string) bool { return "http://"+host != forbidden.URL }})
-		return exporter.Export(t.Context(), parse(t, host+path+":v1"), []source.Credential{{Username: "u", Password: "p"}})
+		exporter.Source = source.NewClient(distribution.Options{PlainHTTP: func(host string) bool { return "http://"+host != forbidden.URL }})
+		return exporter.Export(t.Context(), parse(t, host+path+":v1"), []distribution.Credential{{Username: "u", Password: "p"}})
 	}
 
 	exported, err := export("/windows", vendor.URL+"/gone", "http://u:p@"+vendor.Listener.Addr().String()+"/base")
@@ -59,7 +61,7 @@ func TestForeignLayers(t *testing.T) {
 		vendor.URL + "/moved": "only HTTPS", forbidden.URL: "only HTTPS", "base.tar": "malformed",
 	} {
 		_, err := export("/borrower", url)
-		assert.Equal(t, transfer.ForeignLayer, fault.ReasonOf(err), url)
+		assert.Equal(t, manifest.ForeignLayer, fault.ReasonOf(err), url)
 		require.ErrorContains(t, err, cause)
 		assert.NotContains(t, err.Error(), "secret")
 	}
@@ -103,6 +105,6 @@ func TestOnlyFourURLsOfALayerAreTried(t *testing.T) {
 	}
 	pushArtifact(t, repository, "v1", nil, layer)
 
-	assert.Equal(t, transfer.ForeignLayer, fault.ReasonOf(exportAll(t, directoryVault(t), repository+":v1")[0]))
+	assert.Equal(t, manifest.ForeignLayer, fault.ReasonOf(exportAll(t, directoryVault(t), repository+":v1")[0]))
 	assert.Equal(t, []string{"/0", "/1", "/2", "/3"}, requests.matching())
 }

@@ -1,48 +1,46 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"maps"
 	"net/http"
-	"path"
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
-	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/name"
-	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/partial"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
-	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
-	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/manifest"
-	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/target"
 )
 
-// Restorer pushes stored images to one registry. It is safe for concurrent use.
+// PartialIndex is the reason for an index that a registry refuses because children were omitted.
+const PartialIndex fault.Reason = "PartialIndex"
+
+// Restorer pushes stored images to registries during one run. It is safe for concurrent use.
+//
+// It never writes one thing from two requests at once. The stock registry rewrites its link files in place, and
+// refuses a manifest as DIGEST_INVALID if it finds the link of one of its parts empty at that moment.
 type Restorer struct {
-	Store    *store.Store
-	Registry *source.Registry
-	// Prefix goes before each repository's stored name. It may be empty.
-	Prefix   string
-	Keychain authn.Keychain
+	Store  *store.Store
+	Target *target.Client
 	// Traffic counts the run's bytes.
 	Traffic Traffic
 
-	blobLocks keyedMutex
-	pushed    sync.Map // digest → the first repository that got the blob, to mount it from
-	// subjectLocks serialise the updates of each fallback tag, which are read-modify-write.
-	subjectLocks sync.Map // subject → *sync.Mutex
+	locks keyedMutex
+	// blobs has each blob that a repository is known to have.
+	blobs sync.Map
+	// mountFrom has, for each blob in a registry, the first repository that got it.
+	mountFrom sync.Map
 }
 
 // Restored is the name and digest of an image in the target registry.
@@ -51,160 +49,147 @@ type Restored struct {
 	Digest digest.Digest
 }
 
-// RestoredRepository is where an image goes in the target registry.
-func RestoredRepository(prefix string, ref imageref.Ref) string {
-	return path.Join(prefix, layout.Repository(ref))
-}
-
-// RestoreAs pushes a stored image and its attachments with their digests unchanged, skipping what the
-// registry has. It pushes them under ref, which may differ from stored: a snapshot restores a digest under
-// a tag that has since moved.
-func (r *Restorer) RestoreAs(ctx context.Context, stored, ref imageref.Ref) (Restored, error) {
+// Restore pushes a stored image and its attachments under the reference to, with their digests unchanged, and skips
+// what the registry has. It tries each credential in turn, and then none.
+func (r *Restorer) Restore(ctx context.Context, stored, to imageref.Ref, credentials []distribution.Credential) (Restored, error) {
 	image, err := r.Store.Find(ctx, stored)
 	if err != nil {
 		return Restored{}, err
 	}
-	repository := r.Registry.Name.Repo(RestoredRepository(r.Prefix, ref))
-	var target name.Reference = repository.Tag(ref.Tag)
-	if ref.Digest != "" {
-		target = repository.Digest(ref.Digest.String())
+	if to.Digest != "" { // the tag in TAG@DIGEST is only a comment
+		to = to.At(to.Digest)
 	}
-	err = r.push(ctx, target, image.Graph, (*remote.Pusher).Push)
-	// The children of a refused partial index are usable, and so need their signatures.
-	if err == nil || fault.ReasonOf(err) == PartialIndex {
-		err = errors.Join(r.explain(repository, err), r.pushAttached(ctx, repository, image))
-	} else {
-		err = r.explain(repository, err)
+	var refusal error
+	for _, credential := range append(slices.Clone(credentials), distribution.Credential{}) {
+		repository, err := r.Target.Open(ctx, to.Host, to.Path, credential)
+		if err == nil {
+			err = (&imageRestore{r, repository, to}).run(ctx, image)
+		}
+		if err == nil {
+			return Restored{to.String(), image.Root.Digest}, nil
+		} else if fault.ReasonOf(err) != distribution.Unauthorized {
+			return Restored{}, err
+		}
+		refusal = cmp.Or(refusal, err)
 	}
-	if err != nil {
-		return Restored{}, err
-	}
-	return Restored{target.Name(), image.Root.Digest}, nil
+	return Restored{}, fmt.Errorf("%w (logins tried: %d)", refusal, len(credentials))
 }
 
-func (r *Restorer) explain(repository name.Repository, err error) error {
-	if cause := store.Cause(err); cause != nil {
-		return cause
-	}
-	return r.Registry.Explain("a push to "+repository.RepositoryStr(), err)
+// ownTag is the tag of an image that is restored by digest, since many registries delete what has none.
+func ownTag(d digest.Digest) string { return "restored-" + manifest.FallbackTag(d) }
+
+// imageRestore is the push of one image to one repository.
+type imageRestore struct {
+	*Restorer
+	repository *target.Repository
+	to         imageref.Ref
 }
 
-// putManifest is the pusher's Push, which skips a manifest that is there, or its Put, which does not.
-type putManifest func(*remote.Pusher, context.Context, name.Reference, remote.Taggable) error
-
-// push checks each blob even if the registry has the manifest, so that it repairs a registry that has lost
-// blobs.
-func (r *Restorer) push(ctx context.Context, target name.Reference, graph *manifest.Graph, put putManifest) error {
-	// Use a pusher for each image, because a shared one would also share the failures of its uploads.
-	pusher, err := remote.NewPusher(remote.WithTransport(r.Registry.Transport), remote.WithAuthFromKeychain(r.Keychain),
-		remote.WithUserAgent("imagevault"), remote.WithNondistributable)
-	if err != nil {
-		return err
+func (r *imageRestore) run(ctx context.Context, image store.Image) error {
+	if err := r.pushParts(ctx, image.Graph); err != nil {
+		return r.explainPartial(ctx, image, err)
 	}
-	err = eachBlob(ctx, graph.Blobs, func(ctx context.Context, blob ocispec.Descriptor) error {
-		return r.pushBlob(ctx, pusher, target.Context(), blob)
-	})
-	if err != nil {
+	if err := r.pushManifest(ctx, image.Root, cmp.Or(r.to.Tag, ownTag(image.Root.Digest))); err != nil {
+		return r.explainPartial(ctx, image, err)
+	}
+	return r.pushAttached(ctx, image)
+}
+
+// pushParts pushes all of a graph but its root. It checks each blob even if the registry has the manifest, so
+// that it repairs a registry that has lost blobs.
+func (r *imageRestore) pushParts(ctx context.Context, graph *manifest.Graph) error {
+	if err := eachBlob(ctx, graph.Blobs, r.pushBlob); err != nil {
 		return err
 	}
 	for _, m := range graph.Manifests() {
-		for _, place := range targetsOf(m, graph, target) {
-			if err := put(pusher, ctx, place, storedManifest{m}); err != nil {
-				return explainRefusal(target.Context(), graph, m, err)
+		if m != graph.Root {
+			if err := r.pushManifest(ctx, m, ""); err != nil {
+				return err
 			}
 		}
 	}
 	return nil
 }
 
-// targetsOf returns the references under which a manifest of the graph is pushed.
-func targetsOf(m *manifest.Manifest, graph *manifest.Graph, target name.Reference) []name.Reference {
-	byDigest := target.Context().Digest(m.Digest.String())
-	switch _, tagged := target.(name.Tag); {
-	case m != graph.Root || !tagged:
-		return []name.Reference{byDigest}
-	case m.Digest.Algorithm() != digest.SHA256: // under a tag alone, the registry would give it another digest
-		return []name.Reference{byDigest, target}
-	}
-	return []name.Reference{target}
-}
-
-type storedManifest struct{ manifest *manifest.Manifest }
-
-func (m storedManifest) RawManifest() ([]byte, error) { return m.manifest.Body, nil }
-
-func (m storedManifest) MediaType() (types.MediaType, error) {
-	return types.MediaType(m.manifest.MediaType), nil
-}
-
-// pushBlob uploads a blob once in a run. Other repositories that need it wait, and then ask the
-// registry to mount it from the first; if that is declined, they upload it too.
-func (r *Restorer) pushBlob(ctx context.Context, pusher *remote.Pusher, repository name.Repository, blob ocispec.Descriptor) error {
-	done, err := r.blobLocks.lock(ctx, blob.Digest.String())
+// alone calls write while nothing else writes what the name stands for in this repository.
+func (r *imageRestore) alone(ctx context.Context, name string, write func() error) error {
+	unlock, err := r.locks.lock(ctx, r.to.Repository()+" "+name)
 	if err != nil {
 		return err
 	}
-	defer done()
-	content := &storedBlob{blob: blob, open: func() (io.ReadCloser, error) { return r.Traffic.open(ctx, r.Store, blob) }}
-	layer, err := partial.CompressedToLayer(content)
+	defer unlock()
+	return write()
+}
+
+func (r *imageRestore) pushManifest(ctx context.Context, m *manifest.Manifest, tag string) error {
+	return r.alone(ctx, "manifest "+m.Digest.String(), func() error { return r.repository.PushManifest(ctx, m, tag) })
+}
+
+func (r *imageRestore) pushBlob(ctx context.Context, blob ocispec.Descriptor) error {
+	return r.alone(ctx, "blob "+blob.Digest.String(), func() (err error) {
+		sent := false
+		if _, known := r.blobs.Load(r.to.At(blob.Digest)); !known {
+			if sent, err = r.uploadOrMount(ctx, blob); err != nil {
+				return err
+			}
+			r.blobs.Store(r.to.At(blob.Digest), nil)
+		}
+		if !sent {
+			r.Traffic.skipped.Add(blob.Size)
+		}
+		return nil
+	})
+}
+
+// uploadOrMount uploads a blob to a registry once in a run. Other repositories that need it wait, and then ask
+// the registry to mount it from the first; if that is declined, they upload it too.
+func (r *imageRestore) uploadOrMount(ctx context.Context, blob ocispec.Descriptor) (sent bool, err error) {
+	key := r.to.Host + "@" + blob.Digest.String()
+	unlock, err := r.locks.lock(ctx, key)
 	if err != nil {
-		return err
+		return false, err
 	}
-	if first, ok := r.pushed.Load(blob.Digest); ok {
-		layer = &remote.MountableLayer{Layer: layer, Reference: first.(name.Reference)}
-		done()
+	defer unlock()
+	content := target.Blob{Descriptor: blob, Open: func() (io.ReadCloser, error) { return r.Traffic.open(ctx, r.Store, blob) }}
+	if first, found := r.mountFrom.Load(key); found {
+		content.MountFrom = first.(string)
+		unlock()
 	}
-	if err := pusher.Upload(ctx, repository, layer); err != nil {
-		return err
+	if sent, err = r.repository.PushBlob(ctx, content); err == nil {
+		r.mountFrom.LoadOrStore(key, r.to.Path)
 	}
-	r.pushed.LoadOrStore(blob.Digest, repository.Digest(blob.Digest.String()))
-	if !content.opened.Load() {
-		r.Traffic.skipped.Add(blob.Size)
-	}
-	return nil
+	return sent, err
 }
 
-// storedBlob adapts a stored blob to go-containerregistry, which opens it only if the registry needs it.
-type storedBlob struct {
-	blob   ocispec.Descriptor
-	open   func() (io.ReadCloser, error)
-	opened atomic.Bool
-}
-
-func (b *storedBlob) Compressed() (io.ReadCloser, error) {
-	b.opened.Store(true)
-	return b.open()
-}
-
-func (b *storedBlob) Size() (int64, error) { return b.blob.Size, nil }
-
-func (b *storedBlob) MediaType() (types.MediaType, error) {
-	return types.MediaType(b.blob.MediaType), nil
-}
-
-func (b *storedBlob) Digest() (v1.Hash, error) {
-	return v1.Hash{Algorithm: b.blob.Digest.Algorithm().String(), Hex: b.blob.Digest.Encoded()}, nil
-}
-
-// pushAttached pushes every attachment that it can. Where the registry has no referrers API, the
-// library adds each referrer to the fallback tag, beside those that are listed there already.
-func (r *Restorer) pushAttached(ctx context.Context, repository name.Repository, image store.Image) error {
+// pushAttached pushes every attachment that it can, and then lists the referrers that the registry does not list itself.
+func (r *imageRestore) pushAttached(ctx context.Context, image store.Image) error {
 	failures := image.Damage
 	tagged := map[string]bool{}
+	unlisted := map[digest.Digest][]*manifest.Manifest{}
 	for _, attached := range image.Attached {
-		var target name.Reference = repository.Digest(attached.Digest.String())
-		if attached.Tag != "" && !tagged[attached.Tag] {
-			target = repository.Tag(attached.Tag)
+		err := r.pushParts(ctx, attached.Graph)
+		switch {
+		case err != nil:
+		case attached.Tag == "":
+			err = r.alone(ctx, "manifest "+attached.Digest.String(), func() error {
+				listed, err := r.repository.PushReferrer(ctx, attached.Root)
+				if err == nil && !listed {
+					unlisted[attached.Subject] = append(unlisted[attached.Subject], attached.Root)
+				}
+				return err
+			})
+		case tagged[attached.Tag]: // the newest has the tag
+			err = r.pushManifest(ctx, attached.Root, "")
+		default:
 			tagged[attached.Tag] = true
+			err = r.pushManifest(ctx, attached.Root, attached.Tag)
 		}
-		put := (*remote.Pusher).Push
-		if attached.Tag == "" {
-			put = (*remote.Pusher).Put // an interrupted run may have pushed a referrer and not listed it
-		}
-		lock, _ := r.subjectLocks.LoadOrStore(repository.Digest(attached.Subject.String()).Name(), new(sync.Mutex))
-		lock.(*sync.Mutex).Lock()
-		failures = errors.Join(failures, r.explain(repository, r.push(ctx, target, attached.Graph, put)))
-		lock.(*sync.Mutex).Unlock()
+		failures = errors.Join(failures, err)
+	}
+	for _, subject := range slices.Sorted(maps.Keys(unlisted)) {
+		failures = errors.Join(failures, r.alone(ctx, "referrers "+subject.String(), func() error {
+			return r.repository.ListReferrers(ctx, subject, unlisted[subject])
+		}))
 	}
 	if failures != nil {
 		return AttachmentFailed.Errorf("the image was pushed, but not all of its signatures and other attachments: %w", failures)
@@ -212,37 +197,36 @@ func (r *Restorer) pushAttached(ctx context.Context, repository name.Repository,
 	return nil
 }
 
-// PartialIndex is the reason for an index that a registry refuses because children were omitted.
-const PartialIndex fault.Reason = "PartialIndex"
-
-// explainRefusal gives a reason and advice for the known cases in which a registry rejects a valid
-// manifest.
-func explainRefusal(repository name.Repository, graph *manifest.Graph, m *manifest.Manifest, err error) error {
-	answer, answered := errors.AsType[*transport.Error](err)
-	switch {
-	case !answered || !slices.Contains([]int{http.StatusBadRequest, http.StatusNotFound, http.StatusInternalServerError}, answer.StatusCode):
+// explainPartial handles a failed push. If the registry has refused an index for its omitted children, the others
+// are usable, and so get tags and their signatures.
+func (r *imageRestore) explainPartial(ctx context.Context, image store.Image, err error) error {
+	refusal := distribution.RefusalOf(err)
+	if len(image.Omitted) == 0 || refusal.Status != http.StatusBadRequest && refusal.Status != http.StatusNotFound {
 		return err
-	case answer.StatusCode == http.StatusBadRequest && m.Digest.Algorithm() != digest.SHA256:
-		return manifest.Unsupported.Errorf("%s refuses manifest %s (HTTP %d): restore to a registry that takes %s digests, or serve the store itself",
-			repository.RegistryStr(), m.Digest, answer.StatusCode, m.Digest.Algorithm())
-	case slices.ContainsFunc(m.Blobs, func(blob ocispec.Descriptor) bool { return len(blob.URLs) > 0 }):
-		return ForeignLayer.Errorf("%s refuses manifest %s (HTTP %d), which gives URLs for its layers: let the registry accept those "+
-			"(validation.manifests.urls.allow in the stock registry), or serve the store itself", repository.RegistryStr(), m.Digest, answer.StatusCode)
-	case answer.StatusCode != http.StatusInternalServerError &&
-		slices.ContainsFunc(m.Children, func(child ocispec.Descriptor) bool { return slices.Contains(graph.Omitted, child.Digest) }):
-		return PartialIndex.Errorf("%s refuses index %s (HTTP %d), because only some of its platforms were exported: "+
-			"export it again with all platforms, serve the store itself, or use what was pushed: %s",
-			repository.RegistryStr(), m.Digest, answer.StatusCode, keptChildren(repository, graph, m))
 	}
-	return err
-}
-
-func keptChildren(repository name.Repository, graph *manifest.Graph, index *manifest.Manifest) string {
 	var kept []string
-	for _, child := range index.Children {
-		if platform := manifest.PlatformName(child.Platform); platform != "" && graph.Has(child.Digest) {
-			kept = append(kept, repository.Digest(child.Digest.String()).Name()+" for "+platform)
+	for _, m := range image.Manifests() {
+		if platform := platformOf(image.Graph, m.Digest); platform != "" {
+			// If this fails too, the refusal was not about the index.
+			if r.pushManifest(ctx, m, ownTag(m.Digest)) != nil {
+				return err
+			}
+			kept = append(kept, r.to.At(m.Digest).String()+" for "+platform)
 		}
 	}
-	return strings.Join(kept, ", ")
+	return errors.Join(PartialIndex.Errorf("%s refuses index %s (%s), because the store has only some of its children: "+
+		"export it again with all platforms if its source has them, serve the store itself, or use what was pushed: %s",
+		r.to.Host, image.Root.Digest, refusal, strings.Join(kept, ", ")), r.pushAttached(ctx, image))
+}
+
+// platformOf returns the platform that an index of the graph gives a manifest, or "".
+func platformOf(graph *manifest.Graph, d digest.Digest) string {
+	for _, index := range graph.Manifests() {
+		for _, child := range index.Children {
+			if child.Digest == d {
+				return manifest.PlatformName(child.Platform)
+			}
+		}
+	}
+	return ""
 }

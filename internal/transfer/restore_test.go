@@ -5,34 +5,39 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
+	"time"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/selection"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/target"
 	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/test/lab"
 )
 
-// restorer restores images under their own names.
-type restorer struct{ *transfer.Restorer }
+// restorer restores images below the prefix "back" of a host.
+type restorer struct {
+	*transfer.Restorer
+	host string
+}
 
-func (r restorer) Restore(ctx context.Context, ref imageref.Ref) (transfer.Restored, error) {
-	return r.RestoreAs(ctx, ref, ref)
+func (r restorer) Restore(ctx context.Context, ref imageref.Ref, credentials ...distribution.Credential) (transfer.Restored, error) {
+	to := imageref.Ref{Host: r.host, Path: "back/" + layout.Repository(ref), Tag: ref.Tag, Digest: ref.Digest}
+	return r.Restorer.Restore(ctx, ref, to, credentials)
 }
 
 func (v *vault) restorer(t *testing.T, host string) restorer {
 	t.Helper()
-	registry, err := newClient().Registry(t.Context(), host)
-	require.NoError(t, err)
-	return restorer{&transfer.Restorer{Store: v.store, Registry: registry, Prefix: "back", Keychain: authn.NewMultiKeychain()}}
+	client := target.NewClient(distribution.Options{PlainHTTP: func(string) bool { return true }, MaxWait: time.Minute})
+	return restorer{&transfer.Restorer{Store: v.store, Target: client}, host}
 }
 
 func TestRestoreBringsBackEveryDigestOfAMovedTag(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
@@ -36,7 +37,7 @@ func (r Running) at(tag imageref.Ref) imageref.Ref {
 // in the registry, if that is the running image, contains it or is its twin. It takes the node's own
 // digest only if the tag has moved and the digest belongs to no other name. Otherwise the tag stays as
 // this holder has it.
-func (e *Exporter) ExportRunning(ctx context.Context, tag imageref.Ref, running Running, credentials []source.Credential) (Exported, error) {
+func (e *Exporter) ExportRunning(ctx context.Context, tag imageref.Ref, running Running, credentials []distribution.Credential) (Exported, error) {
 	stored, err := readTag(ctx, e.Store, tag, e.Holder)
 	if err != nil {
 		return Exported{}, err
@@ -49,9 +50,9 @@ func (e *Exporter) ExportRunning(ctx context.Context, tag imageref.Ref, running 
 	switch {
 	case tagErr == nil && (current.Root.Digest == running.Digest || slices.ContainsFunc(current.Root.Children, isRunning)):
 		return e.copyOrFallBack(ctx, tag, current, credentials)
-	case tagErr != nil && !source.Gone(tagErr):
+	case tagErr != nil && !distribution.Gone(tagErr):
 		return Exported{}, tagErr
-	case tagErr != nil && fault.ReasonOf(tagErr) != source.NotFound: // without the registry, a twin cannot be ruled out
+	case tagErr != nil && fault.ReasonOf(tagErr) != distribution.NotFound: // without the registry, a twin cannot be ruled out
 		return e.adopt(ctx, tag, tag, tagErr)
 	}
 	chosen, err := e.chooseDigest(ctx, stored, current, running, credentials)
@@ -66,7 +67,7 @@ func (e *Exporter) ExportRunning(ctx context.Context, tag imageref.Ref, running 
 
 // chooseDigest picks the tag's digest when the running one matches neither the store's nor the registry's.
 // current is nil if the registry has no such tag. An empty result leaves the choice to the registry.
-func (e *Exporter) chooseDigest(ctx context.Context, stored storedTag, current *source.Image, running Running, credentials []source.Credential) (digest.Digest, error) {
+func (e *Exporter) chooseDigest(ctx context.Context, stored storedTag, current *source.Image, running Running, credentials []distribution.Credential) (digest.Digest, error) {
 	ran, err := storedGraph(ctx, e.Store, running.at(stored.ref))
 	if ran == nil && err == nil {
 		// The credentials are for the tag's repository, so look there even for an image of another one.
@@ -93,9 +94,9 @@ func (e *Exporter) chooseDigest(ctx context.Context, stored storedTag, current *
 }
 
 // loadUpstream returns nil if the registry does not have the image.
-func (e *Exporter) loadUpstream(ctx context.Context, ref imageref.Ref, credentials []source.Credential) (*manifest.Graph, error) {
+func (e *Exporter) loadUpstream(ctx context.Context, ref imageref.Ref, credentials []distribution.Credential) (*manifest.Graph, error) {
 	image, err := e.Source.Resolve(ctx, ref, credentials)
-	if fault.ReasonOf(err) == source.NotFound {
+	if fault.ReasonOf(err) == distribution.NotFound {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
@@ -106,7 +107,7 @@ func (e *Exporter) loadUpstream(ctx context.Context, ref imageref.Ref, credentia
 // loadPresent loads the manifests of an image. If one is missing there is nothing to compare, and it returns nil.
 func (e *Exporter) loadPresent(ctx context.Context, ref imageref.Ref, image *source.Image) (*manifest.Graph, error) {
 	graph, err := manifest.LoadPlatforms(ctx, image.Root, e.manifests(ref, image.Repository), e.Platforms, func(digest.Digest) bool { return false })
-	if fault.ReasonOf(err) == source.NotFound {
+	if fault.ReasonOf(err) == distribution.NotFound {
 		return nil, nil
 	}
 	return graph, err
@@ -223,7 +224,7 @@ func runnableConfigs(graph *manifest.Graph) (configs []digest.Digest) {
 // reports a digest in another repository. It does not if the stored tag contains it or is its twin, if
 // this holder already has it under the reported name, or if neither the store nor the tag's repository has
 // it.
-func (e *Exporter) IsDistinct(ctx context.Context, tag, reported imageref.Ref, credentials []source.Credential) (bool, error) {
+func (e *Exporter) IsDistinct(ctx context.Context, tag, reported imageref.Ref, credentials []distribution.Credential) (bool, error) {
 	stored, err := storedGraph(ctx, e.Store, tag)
 	if err != nil || stored != nil && stored.Has(reported.Digest) {
 		return false, err

@@ -22,6 +22,7 @@ import (
 
 	"github.com/imagevault/imagevault/internal/archive"
 	"github.com/imagevault/imagevault/internal/backend/directory"
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
@@ -100,7 +101,7 @@ func writeArchives(t *testing.T) (images map[string]archived, all string) {
 		require.NoError(t, tar.WriteFile(t.Context(), path, s))
 		return path
 	}
-	client := source.NewClient(source.Options{PlainHTTP: func(string) bool { return true }})
+	client := source.NewClient(distribution.Options{PlainHTTP: func(string) bool { return true }})
 	images = map[string]archived{}
 	var together []archive.Image
 	for _, shape := range []string{"oci", "docker", "attested", "partial", "pinned"} {

@@ -40,7 +40,7 @@ type Backend struct {
 // New validates the settings and returns their back end, without sending a request. Roots are the CAs to
 // trust, and nil means the system's.
 func New(config backend.S3, roots *x509.CertPool) (*Backend, error) {
-	return newWithTransport(config, httpx.NewTransport(roots, stallTimeout))
+	return newWithTransport(config, httpx.NewTransport(roots, httpx.Timeouts{Answer: stallTimeout, Stall: stallTimeout}))
 }
 
 func newWithTransport(config backend.S3, transport http.RoundTripper) (*Backend, error) {

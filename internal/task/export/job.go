@@ -8,10 +8,10 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/runner"
-	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/internal/work"
@@ -85,7 +85,7 @@ func run(ctx context.Context, session *runner.Session, order Order) (work.Report
 			stop()
 		}
 		answer := work.Answer{Index: index}
-		if image.Foreign != "" && (err == nil || fault.ReasonOf(err) == source.NotFound) {
+		if image.Foreign != "" && (err == nil || fault.ReasonOf(err) == distribution.NotFound) {
 			exported.SourceError = cmp.Or(e.checkForeign(ctx, image, &answer), exported.SourceError)
 		}
 		if err == nil {
@@ -109,10 +109,10 @@ func (e *exportJob) exportImage(ctx context.Context, image work.Image) (transfer
 	if err != nil {
 		return transfer.Exported{}, err
 	}
-	exported, err := runner.WithCredentials(ctx, e.order.Registries, ref, image.Credentials, func(credentials []source.Credential) (transfer.Exported, error) {
+	exported, err := runner.WithCredentials(ctx, e.order.Registries, ref, image.Credentials, func(credentials []distribution.Credential) (transfer.Exported, error) {
 		if kept != "" {
 			// A digest that neither the store nor the registry has whole is no reason to go without the tag.
-			if exported, err := e.exporter.ExportAs(ctx, ref, kept, credentials); fault.ReasonOf(err) != source.NotFound {
+			if exported, err := e.exporter.ExportAs(ctx, ref, kept, credentials); fault.ReasonOf(err) != distribution.NotFound {
 				return exported, err
 			}
 		}
@@ -134,7 +134,7 @@ func (e *exportJob) checkForeign(ctx context.Context, image work.Image, answer *
 	if err := cmp.Or(tagErr, err); err != nil {
 		return err
 	}
-	answer.Distinct, err = runner.WithCredentials(ctx, e.order.Registries, tag, image.Credentials, func(credentials []source.Credential) (bool, error) {
+	answer.Distinct, err = runner.WithCredentials(ctx, e.order.Registries, tag, image.Credentials, func(credentials []distribution.Credential) (bool, error) {
 		return e.exporter.IsDistinct(ctx, tag, reported, credentials)
 	})
 	if err == nil {

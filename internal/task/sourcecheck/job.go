@@ -5,9 +5,9 @@ import (
 	"context"
 	"sync"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/runner"
-	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/transfer"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -38,7 +38,7 @@ func run(ctx context.Context, session *runner.Session, order Order) (work.Report
 	transfer.Each(ctx, order.Images, func(index int, image Image) {
 		ref, d, err := runner.ParseImage(image.Reference, image.Digest)
 		if err == nil {
-			_, err = runner.WithCredentials(ctx, order.Registries, ref, image.Credentials, func(credentials []source.Credential) (struct{}, error) {
+			_, err = runner.WithCredentials(ctx, order.Registries, ref, image.Credentials, func(credentials []distribution.Credential) (struct{}, error) {
 				return struct{}{}, registry.Present(ctx, ref, d, credentials)
 			})
 		}
@@ -60,11 +60,11 @@ func verdictOf(err error) work.Verdict {
 	switch reason := fault.ReasonOf(err); {
 	case err == nil:
 		return work.SourceHas
-	case reason == source.NotFound:
+	case reason == distribution.NotFound:
 		return work.SourceLacks
-	case reason == source.Unauthorized:
+	case reason == distribution.Unauthorized:
 		return work.SourceRefuses
-	case reason == source.RateLimited, reason == source.NodeLocal, reason == runner.InvalidReference:
+	case reason == distribution.RateLimited, reason == distribution.NodeLocal, reason == runner.InvalidReference:
 		return work.NotReached
 	}
 	return work.SourceSilent
