@@ -100,3 +100,18 @@ func TestExportsLeaveAFifthOfTheQuota(t *testing.T) {
 		assert.EqualValues(t, 20, remaining.Load())
 	}
 }
+
+func TestOneLoginsLimitHoldsBackNoOther(t *testing.T) {
+	server := servePlain(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") == "Bearer for-"+badCredential.Username {
+			tooMany(w, "1200")
+		} else {
+			withTokens(goodCredential.Username)(w, r)
+		}
+	})
+	client := plainClient(distribution.Options{})
+	_, err := client.Resolve(t.Context(), appAt(server), []distribution.Credential{badCredential})
+	assert.Equal(t, distribution.RateLimited, fault.ReasonOf(err))
+	_, err = client.Resolve(t.Context(), appAt(server), []distribution.Credential{goodCredential})
+	assert.NoError(t, err)
+}

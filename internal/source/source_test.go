@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -171,4 +172,52 @@ func TestTLSIsRequiredAndChecked(t *testing.T) {
 		_, err = client.Resolve(t.Context(), appAt(private), nil)
 		assert.Equal(t, distribution.Untrusted, fault.ReasonOf(err))
 	}
+}
+
+func TestRegistryThatNamesItselfWithoutTLSIsStillAskedWithIt(t *testing.T) {
+	_, err := resolve(t, afterPing(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/moved" {
+			serveIndex(w, r)
+		} else {
+			http.Redirect(w, r, "http://"+r.Host+"/moved", http.StatusTemporaryRedirect)
+		}
+	}))
+	assert.NoError(t, err)
+}
+
+func TestBriefFailuresAreRetried(t *testing.T) {
+	cut := func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Length", "100")
+		fmt.Fprint(w, "{")
+	}
+	for _, path := range []string{"/v2/", "/token", "/v2/app/manifests/v1"} {
+		for name, fail := range map[string]http.HandlerFunc{"cut": cut, "5xx": func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(520) }} {
+			var requests atomic.Int32
+			_, err := resolve(t, func(w http.ResponseWriter, r *http.Request) {
+				if r.Method == http.MethodGet && r.URL.Path == path && requests.Add(1) <= 2 {
+					fail(w, r)
+				} else {
+					withTokens("good")(w, r)
+				}
+			}, goodCredential)
+			assert.NoError(t, err, "%s for %s", name, path)
+		}
+	}
+}
+
+func TestImagesShareTheWaitForAnOutage(t *testing.T) {
+	t.Parallel()
+	var requests atomic.Int32
+	server := servePlain(t, afterPing(func(w http.ResponseWriter, _ *http.Request) {
+		requests.Add(1)
+		w.WriteHeader(http.StatusServiceUnavailable)
+	}))
+	client := plainClient(distribution.Options{MaxWait: time.Second})
+	attempts := func() int32 {
+		_, err := client.Resolve(t.Context(), appAt(server), nil)
+		assert.Equal(t, distribution.Unreachable, fault.ReasonOf(err))
+		return requests.Swap(0)
+	}
+	first := attempts()
+	assert.EqualValues(t, 3, attempts(), "after %d for the first image", first)
 }

@@ -32,8 +32,10 @@ const (
 // mishap answers the nth download of a layer, counted from 1. The registry is there to be asked.
 type mishap func(n int64, w http.ResponseWriter, r *http.Request, registry http.Handler)
 
-func upstreamProxy(t *testing.T) http.Handler {
-	return httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: upstream(t).Host})
+func upstreamProxy(t *testing.T) http.Handler { return proxyFor(upstream(t).Host) }
+
+func proxyFor(host string) http.Handler {
+	return httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: host})
 }
 
 func serve(t *testing.T, handler http.HandlerFunc) (host string) {

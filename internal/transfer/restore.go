@@ -67,7 +67,9 @@ func (r *Restorer) Restore(ctx context.Context, stored, to imageref.Ref, credent
 		}
 		if err == nil {
 			return Restored{to.String(), image.Root.Digest}, nil
-		} else if fault.ReasonOf(err) != distribution.Unauthorized {
+		}
+		// Some registries say of a repository that they do not have it, if the credential has no access.
+		if reason := fault.ReasonOf(err); reason != distribution.Unauthorized && reason != distribution.NotFound {
 			return Restored{}, err
 		}
 		refusal = cmp.Or(refusal, err)

@@ -3,8 +3,6 @@
 package bench
 
 import (
-	"os"
-	"os/exec"
 	"testing"
 	"time"
 
@@ -39,10 +37,7 @@ func BenchmarkRestore(b *testing.B) {
 		}
 	}
 	ours, peer := interleave(restoreRounds, into(func(target string) {
-		cmd := exec.Command("../../bin/imagevault", "restore", "--store", "s3://"+bucket, "--s3-endpoint", cluster.S3Endpoint, "--to", target)
-		cmd.Env = append(os.Environ(), "AWS_ACCESS_KEY_ID="+cluster.Login, "AWS_SECRET_ACCESS_KEY="+cluster.Password)
-		output, err := cmd.CombinedOutput()
-		require.NoError(b, err, string(output))
+		succeed(b, "restore", "--store", "s3://"+bucket, "--s3-endpoint", cluster.S3Endpoint, "--to", target)
 	}), into(func(target string) {
 		for _, image := range images {
 			cluster.Run(b, "skopeo", "--insecure-policy", "copy", "--quiet", "--all", "--preserve-digests",

@@ -20,7 +20,13 @@ type object = map[string]any
 // StartRegistry starts an empty registry that accepts pushes and deletions.
 func StartRegistry(t T) *Registry {
 	t.Helper()
-	return startRegistry(t, object{"filesystem": object{"rootdirectory": t.TempDir()}, "delete": object{"enabled": true}})
+	return StartRegistryIn(t, t.TempDir())
+}
+
+// StartRegistryIn is [StartRegistry] with its files in dir.
+func StartRegistryIn(t T, dir string) *Registry {
+	t.Helper()
+	return startRegistry(t, object{"filesystem": object{"rootdirectory": dir}, "delete": object{"enabled": true}})
 }
 
 // ServeDirectory starts a read-only registry on a store in a directory.
