@@ -2,9 +2,9 @@
 # What the cluster, the tests and the linters need from the machine.
 
 CONDA_PACKAGES=(kubernetes-server=1.34 kubernetes-client=1.34 etcd minio-server minio-client seaweedfs
-  kubernetes-helm skopeo podman crane golangci-lint shellcheck)
+  kubernetes-helm skopeo podman crane cosign=3 kustomize golangci-lint shellcheck)
 CONDA_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl etcd
-  minio mc weed helm skopeo podman conmon crane golangci-lint shellcheck)
+  minio mc weed helm skopeo podman conmon crane cosign kustomize golangci-lint shellcheck)
 # These are unpacked, not installed: their packages would start services on the machine.
 DEBIAN_PACKAGES=(containerd runc containernetworking-plugins docker-registry busybox-static prometheus)
 DEBIAN_PROGRAMS=(containerd containerd-shim-runc-v2 ctr runc docker-registry busybox promtool)
