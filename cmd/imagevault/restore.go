@@ -191,8 +191,11 @@ func (r restoreRun) writeArchive(cmd *cobra.Command, path, platform string) erro
 		if err != nil {
 			return "", err
 		}
+		image, err := archive.NewImage(ctx, ref, found.Graph, r.store)
+		if err != nil {
+			return "", err
+		}
 		r.reportDispute(ref, found.Root.Digest)
-		image := archive.Image{Ref: ref, Graph: found.Graph}
 		mutex.Lock()
 		defer mutex.Unlock()
 		images = append(images, image)
@@ -204,6 +207,9 @@ func (r restoreRun) writeArchive(cmd *cobra.Command, path, platform string) erro
 	tar, err := archive.New(images, platform)
 	if err != nil {
 		return err
+	}
+	for _, name := range tar.Unlisted() {
+		r.progress.Printf("%s is in the archive, but not in its manifest.json for docker load on %s: see --load-platform", name, platform)
 	}
 	r.progress.Printf("writing %s, %s", english.Plural(len(images), "image", ""), formatSize(tar.Size()))
 	out := cmd.OutOrStdout()

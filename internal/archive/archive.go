@@ -32,6 +32,19 @@ const (
 type Image struct {
 	Ref imageref.Ref
 	*manifest.Graph
+	// platform is that of an image without an index, if NewImage has read it.
+	platform string
+}
+
+// NewImage reads the platform of an image that has no index to give it. An archive of several images needs that to
+// keep operating systems apart in Docker's manifest.json.
+func NewImage(ctx context.Context, ref imageref.Ref, graph *manifest.Graph, blobs Blobs) (Image, error) {
+	image := Image{Ref: ref, Graph: graph}
+	platforms, err := graph.Platforms(func(config ocispec.Descriptor) (io.ReadCloser, error) { return blobs.OpenBlob(ctx, config) })
+	if isImage(graph.Root) && len(platforms) > 0 {
+		image.platform = platforms[0]
+	}
+	return image, err
 }
 
 // Blobs provides the layers and configs. A stream must end in an error if its bytes are wrong.
@@ -41,8 +54,9 @@ type Blobs interface {
 
 // Archive is the plan of a tar. The same images, in any order, always make the same bytes.
 type Archive struct {
-	files []file
-	size  int64
+	files    []file
+	size     int64
+	unlisted []string
 }
 
 // file is an entry of the tar. Its content is either body, or a blob that is streamed. image names the
@@ -55,11 +69,12 @@ type file struct {
 }
 
 // New plans an archive, and reads nothing. Docker's manifest.json has room for one platform of an
-// index: the given one, such as "linux/amd64", or else the index's first.
+// index: the given one, such as "linux/amd64", or else the first of its operating system, or else the first.
 func New(images []Image, platform string) (*Archive, error) {
 	images = slices.SortedFunc(slices.Values(images), func(a, b Image) int { return cmp.Compare(a.Name(), b.Name()) })
 	images = slices.CompactFunc(images, func(a, b Image) bool { return a.Name() == b.Name() })
-	a := &Archive{}
+	listed, unlisted := loadable(images, platform)
+	a := &Archive{unlisted: unlisted}
 	// The lists come first, so that a reader of a stream knows what the rest is.
 	for _, list := range []struct {
 		name    string
@@ -67,7 +82,7 @@ func New(images []Image, platform string) (*Archive, error) {
 	}{
 		{ocispec.ImageLayoutFile, ocispec.ImageLayout{Version: ocispec.ImageLayoutVersion}},
 		{ocispec.ImageIndexFile, ociIndex(images)},
-		{"manifest.json", dockerList(images, platform)},
+		{"manifest.json", dockerList(listed)},
 	} {
 		body, err := json.Marshal(list.content)
 		if err != nil {
@@ -115,6 +130,9 @@ func (a *Archive) measure() error {
 
 // Size is exactly how many bytes Write writes.
 func (a *Archive) Size() int64 { return a.size }
+
+// Unlisted names the images that Docker's manifest.json leaves out because they are for another operating system.
+func (a *Archive) Unlisted() []string { return a.unlisted }
 
 // Write streams the tar in constant memory. After an error, what was written lacks its end.
 func (a *Archive) Write(ctx context.Context, w io.Writer, blobs Blobs) error {

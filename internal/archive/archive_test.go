@@ -48,8 +48,9 @@ func (c content) manifest(t *testing.T, mediaType string, fields map[string]any)
 }
 
 func (c content) image(t *testing.T, platform string, layers ...ocispec.Descriptor) ocispec.Descriptor {
-	image := c.manifest(t, ocispec.MediaTypeImageManifest, map[string]any{"config": c.add(digest.SHA256, ocispec.MediaTypeImageConfig, platform), "layers": layers})
 	system, architecture, _ := strings.Cut(platform, "/")
+	config := c.add(digest.SHA256, ocispec.MediaTypeImageConfig, `{"os": "`+system+`", "architecture": "`+architecture+`"}`)
+	image := c.manifest(t, ocispec.MediaTypeImageManifest, map[string]any{"config": config, "layers": layers})
 	image.Platform = &ocispec.Platform{OS: system, Architecture: architecture}
 	return image
 }
@@ -62,7 +63,9 @@ func (c content) named(t *testing.T, name string, root ocispec.Descriptor) archi
 	require.NoError(t, err)
 	graph, err := manifest.Load(t.Context(), m, fetch)
 	require.NoError(t, err)
-	return archive.Image{Ref: ref, Graph: graph}
+	image, err := archive.NewImage(t.Context(), ref, graph, c)
+	require.NoError(t, err)
+	return image
 }
 
 func plan(t *testing.T, platform string, images ...archive.Image) *archive.Archive {
@@ -153,6 +156,41 @@ func TestDockersListHasOnlyWhatRuns(t *testing.T) {
 		require.Len(t, list, 1)
 		assert.Equal(t, []string{"docker.io/library/shop:1", "docker.io/library/shop:2"}, list[0].RepoTags)
 		assert.Equal(t, layers, list[0].Layers, platform)
+	}
+}
+
+func TestDockersListHasOneOperatingSystem(t *testing.T) {
+	c := content{}
+	windows, linux := c.layer("windows"), c.layer("linux")
+	index := func(children ...ocispec.Descriptor) ocispec.Descriptor {
+		return c.manifest(t, ocispec.MediaTypeImageIndex, map[string]any{"manifests": children})
+	}
+	iis := c.named(t, "r.test/iis:1", c.image(t, "windows/amd64", windows))
+	all := []archive.Image{
+		iis,
+		c.named(t, "r.test/nano:1", index(c.image(t, "windows/amd64", windows))),
+		c.named(t, "r.test/pause:1", index(c.image(t, "windows/amd64", windows), c.image(t, "linux/arm64", linux))),
+		c.named(t, "r.test/shop:1", c.image(t, "linux/arm64", linux)),
+	}
+	for _, test := range []struct {
+		platform         string
+		images           []archive.Image
+		layer            ocispec.Descriptor
+		listed, unlisted []string
+	}{
+		{"linux/amd64", all, linux, []string{"r.test/pause:1", "r.test/shop:1"}, []string{"r.test/iis:1", "r.test/nano:1"}},
+		{"windows/amd64", all, windows, []string{"r.test/iis:1", "r.test/nano:1", "r.test/pause:1"}, []string{"r.test/shop:1"}},
+		{"linux/amd64", []archive.Image{iis}, windows, []string{"r.test/iis:1"}, nil},
+	} {
+		a := plan(t, test.platform, test.images...)
+		files := unpack(t, c.write(t, a))
+		var list []struct{ RepoTags, Layers []string }
+		require.NoError(t, json.Unmarshal([]byte(files["manifest.json"]), &list))
+		require.Len(t, list, 1)
+		assert.Equal(t, test.listed, list[0].RepoTags)
+		assert.Equal(t, []string{pathOf(test.layer)}, list[0].Layers)
+		assert.Equal(t, test.unlisted, a.Unlisted())
+		assert.Contains(t, files["index.json"], "r.test/iis:1")
 	}
 }
 

@@ -42,16 +42,47 @@ type dockerImage struct {
 	Layers   []string
 }
 
-// dockerList builds manifest.json. It leaves out artifacts that cannot run, since one such entry fails the
-// whole docker load.
-func dockerList(images []Image, platform string) []*dockerImage {
+// variant is the one manifest of an image that manifest.json has room for.
+type variant struct {
+	image    Image
+	manifest *manifest.Manifest
+	platform string // empty if unknown
+}
+
+// loadable chooses what manifest.json lists. An artifact that cannot run, or an image for another operating system,
+// fails the whole docker load, so those are left out. An archive with nothing for the platform's system is meant for
+// another machine, and keeps its images.
+func loadable(images []Image, platform string) (listed []variant, unlisted []string) {
+	var all []variant
+	for _, image := range images {
+		if chosen, ok := runnable(image, platform); ok {
+			all = append(all, chosen)
+		}
+	}
+	for _, v := range all {
+		if v.platform == "" || system(v.platform) == system(platform) {
+			listed = append(listed, v)
+		} else {
+			unlisted = append(unlisted, v.image.Name())
+		}
+	}
+	if len(listed) == 0 {
+		return all, nil
+	}
+	return listed, unlisted
+}
+
+func system(platform string) string {
+	name, _, _ := strings.Cut(platform, "/")
+	return name
+}
+
+// dockerList builds manifest.json.
+func dockerList(variants []variant) []*dockerImage {
 	list := []*dockerImage{}
 	listed := map[digest.Digest]*dockerImage{}
-	for _, image := range images {
-		m := runnable(image.Graph, platform)
-		if m == nil {
-			continue
-		}
+	for _, v := range variants {
+		image, m := v.image, v.manifest
 		if listed[m.Digest] == nil {
 			listed[m.Digest] = newDockerImage(m)
 			list = append(list, listed[m.Digest])
@@ -73,13 +104,13 @@ func newDockerImage(m *manifest.Manifest) *dockerImage {
 	return entry
 }
 
-// runnable returns a graph's image for the platform, or else its first image. Attestations have no
-// platform, and are skipped.
-func runnable(graph *manifest.Graph, platform string) (first *manifest.Manifest) {
-	if isImage(graph.Root) {
-		return graph.Root
+// runnable returns the variant of an image that is nearest to the platform. Attestations have no platform, and are
+// skipped.
+func runnable(image Image, platform string) (nearest variant, found bool) {
+	if isImage(image.Root) {
+		return variant{image, image.Root, image.platform}, true
 	}
-	kept := graph.Manifests()
+	kept := image.Manifests()
 	for _, index := range kept {
 		for _, child := range index.Children {
 			name := manifest.PlatformName(child.Platform)
@@ -87,13 +118,13 @@ func runnable(graph *manifest.Graph, platform string) (first *manifest.Manifest)
 			switch {
 			case name == "" || i < 0 || !isImage(kept[i]):
 			case name == platform || strings.HasPrefix(name, platform+"/"):
-				return kept[i]
-			case first == nil:
-				first = kept[i]
+				return variant{image, kept[i], name}, true
+			case !found, system(name) == system(platform) && system(nearest.platform) != system(platform):
+				nearest, found = variant{image, kept[i], name}, true
 			}
 		}
 	}
-	return first
+	return nearest, found
 }
 
 // isImage reports whether a manifest is a runnable image. It checks the layers too, because signatures and
