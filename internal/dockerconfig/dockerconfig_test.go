@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
@@ -157,6 +158,20 @@ func TestAHelperIsAskedOnceForARegistry(t *testing.T) {
 	credentials, _ := keychain.Lookup(t.Context(), parse(t, "cloud.test/app"))
 	assert.Equal(t, []authn.AuthConfig{{IdentityToken: "refresh"}}, credentials)
 	assert.Equal(t, []string{"https://index.docker.io/v1/", "https://old.test", "open.test", "cloud.test"}, asked(t))
+}
+
+func TestALongRunRenewsAHelpersToken(t *testing.T) {
+	newHome(t)
+	installHelper(t, "cloud", `echo '{"Username": "me", "Secret": "hunter2"}'`)
+	write(t, dockers, `{"credsStore": "cloud"}`)
+	synctest.Test(t, func(t *testing.T) {
+		keychain := load(t)
+		for _, pause := range []time.Duration{0, time.Minute, 30 * time.Minute, time.Minute} {
+			time.Sleep(pause)
+			assert.Equal(t, []string{"me"}, users(t, keychain, "r.test/app"))
+		}
+	})
+	assert.Len(t, asked(t), 2)
 }
 
 func TestWhatCannotBeUsedIsNamedOnceAndSkipped(t *testing.T) {
