@@ -96,7 +96,7 @@ func TestExportOfChosenPlatforms(t *testing.T) {
 	assert.Regexp(t, ` linux/arm64 +command-line`, stdout)
 }
 
-func TestLoginsComeFromDockersConfig(t *testing.T) {
+func TestLoginsComeFromDockersAndPodmansConfigs(t *testing.T) {
 	isolate(t)
 	origin := lab.StartRegistry(t)
 	digest := lab.PushImage(t, origin.Host+"/shop:v1")
@@ -110,33 +110,58 @@ func TestLoginsComeFromDockersConfig(t *testing.T) {
 	}))
 	defer guarded.Close()
 	host := guarded.Listener.Addr().String()
-	require.NoError(t, os.WriteFile("config.json", []byte(`{"auths":{"`+host+`":{"username":"u","password":"right"}}}`), 0o600))
+	lab.PushImage(t, origin.Host+"/shop:v2")
+	auths := func(password string) string {
+		return `{"auths":{"` + host + `":{"username":"u","password":"` + password + `"}}}`
+	}
+	t.Setenv("REGISTRY_AUTH_FILE", "podman.json")
+	configure := func(dockers, podmans string) {
+		require.NoError(t, os.WriteFile("config.json", []byte(dockers), 0o600))
+		require.NoError(t, os.WriteFile("podman.json", []byte(podmans), 0o600))
+	}
+	const missingHelper = `{"credsStore": "absent"}`
+	const cause = `config.json names a credential helper that is not installed: "docker-credential-absent"`
 
-	for _, args := range [][]string{{"export", host + "/shop:v1"}, {"restore", "--to", host}} {
-		stdout, stderr, err := execute(t, "", args...)
-		require.NoError(t, err, stderr)
-		assert.Contains(t, stdout, digest)
+	for dockers, podmans := range map[string]string{auths("right"): "{}", auths("expired"): auths("right"), missingHelper: auths("right")} {
+		configure(dockers, podmans)
+		for _, args := range [][]string{{"export", host + "/shop:v1", host + "/shop:v2"}, {"restore", "--to", host}} {
+			stdout, stderr := succeed(t, args...)
+			assert.Contains(t, stdout, digest)
+			assert.NotContains(t, stderr, "kept the copy")
+			assert.Equal(t, dockers == missingHelper, strings.Count(stderr, cause) == 1, stderr)
+		}
+	}
+	configure(missingHelper, "{}")
+	for _, args := range [][]string{{"export", host + "/shop:v3"}, {"restore", "--to", host}} {
+		_, stderr, err := execute(t, "", args...)
+		assert.Error(t, err)
+		assert.Regexp(t, "failed .*HTTP 401.*; a login may be missing because "+cause, stderr)
 	}
 }
 
 func TestMistakesCreateNoStore(t *testing.T) {
 	isolate(t)
 	for command, says := range map[string]string{
-		"list":                              "there is no store",
-		"list -o yaml":                      "want table or json",
-		"list --store gs://images":          "want a directory or s3://",
-		"restore --to 127.0.0.1:1":          "there is no store",
-		"restore":                           "--to needs",
-		"restore --to account":              "--to needs",
-		"restore --to 127.0.0.1:1/Upper":    "--to needs",
-		"export":                            "nothing to export",
-		"export shop:":                      "nothing to export",
-		"export --platform arm64 [::1]:1/a": "invalid platform",
-		"export -f missing":                 "no such file",
-		"export --store= 127.0.0.1:1/shop":  `"--store" flag: it is empty`,
-		"export --stor x":                   "see imagevault export --help",
-		"prune nginx":                       `prune takes no arguments, but got "nginx"`,
-		"forget":                            "nothing to forget",
+		"list":                               "there is no store",
+		"list -o yaml":                       "want table or json",
+		"list --store gs://images":           "want a directory or s3://",
+		"restore --to 127.0.0.1:1":           "there is no store",
+		"restore":                            "--to needs",
+		"restore --to account":               "--to needs",
+		"restore --to 127.0.0.1:1/Upper":     "--to needs",
+		"restore --original-names --flatten": "--flatten needs --to",
+		"restore --original-names --to a:1":  "none of the others can be",
+		"restore --archive a -o kustomize":   "none of the others can be",
+		"restore --map quay.io":              "--map needs FROM=TO",
+		"restore --to 127.0.0.1:1 -o json":   "want text or kustomize",
+		"export":                             "nothing to export",
+		"export shop:":                       "nothing to export",
+		"export --platform arm64 [::1]:1/a":  "invalid platform",
+		"export -f missing":                  "no such file",
+		"export --store= 127.0.0.1:1/shop":   `"--store" flag: it is empty`,
+		"export --stor x":                    "see imagevault export --help",
+		"prune nginx":                        `prune takes no arguments, but got "nginx"`,
+		"forget":                             "nothing to forget",
 
 		"restore --archive a --snapshot=":                          "it is empty",
 		"restore --archive a --snapshot s nginx":                   "not both",

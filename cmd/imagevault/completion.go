@@ -9,7 +9,7 @@ var completionExamples = map[string]string{
 	"powershell": "  imagevault completion powershell | Out-String | Invoke-Expression",
 }
 
-// flagValues are the same in every command that has the flag.
+// flagValues are the same in every command that has the flag, unless it registers its own.
 var flagValues = map[string][]string{
 	"output":        {"table", "json"},
 	"s3-addressing": {"Path", "Host"},
@@ -22,7 +22,7 @@ func addCompletion(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	for _, command := range root.Commands() {
 		for flag, values := range flagValues {
-			if command.Flags().Lookup(flag) != nil {
+			if _, own := command.GetFlagCompletionFunc(flag); !own && command.Flags().Lookup(flag) != nil {
 				cobra.CheckErr(command.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)))
 			}
 		}

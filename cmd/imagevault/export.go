@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -32,8 +31,8 @@ func newExportCommand() *cobra.Command {
 		Use:   "export [-f FILE] REF...",
 		Short: "Copy images into the store",
 		Long: `Copy images into the store, with their platforms and signatures, byte for byte. The store is created
-if there is none. Registry logins come from Docker's config, and S3 keys from AWS_ACCESS_KEY_ID and
-AWS_SECRET_ACCESS_KEY.`,
+if there is none. Registry logins come from Docker's and Podman's configs, and S3 keys from
+AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.`,
 		Example: `  imagevault export nginx:1.27 registry.example.com/shop/api:v2
   imagevault export --store s3://images/prod -f images.txt
   helm template shop ./chart | imagevault export -f -`,
@@ -41,7 +40,7 @@ AWS_SECRET_ACCESS_KEY.`,
 	}
 	flags.register(cmd)
 	cmd.Flags().StringArrayVarP(&flags.files, "file", "f", nil, "a `FILE` of Kubernetes YAML or JSON, or with one reference a line; - for standard input; repeatable")
-	cmd.Flags().StringSliceVar(&flags.plainHosts, "plain-http", nil, "a registry `HOST`[:PORT] that may be used without TLS; repeatable")
+	registerPlainHTTP(cmd, &flags.plainHosts)
 	cmd.Flags().StringSliceVar(&flags.platforms, "platform", nil, "keep only this `OS/ARCH`[/VARIANT] of an index; repeatable (default all)")
 	return cmd
 }
@@ -64,21 +63,19 @@ func (f *exportFlags) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		return err
 	}
-	client := source.NewClient(distribution.Options{PlainHTTP: plainHTTP(f.plainHosts), MaxWait: 5 * time.Minute})
+	client := source.NewClient(distribution.Options{PlainHTTP: plainHTTP(f.plainHosts), MaxWait: maxRegistryWait})
 	exporter := &transfer.Exporter{Source: client, Store: s, Holder: store.CommandLine, Platforms: f.platforms}
 	limitMemory()
 	images.track(&exporter.Traffic)
+	keychain := loadKeychain(images.progress)
 	return images.run(ctx, "exporting", func(ref imageref.Ref) (string, error) {
-		credentials, err := dockerCredentials(ctx, ref)
-		if err != nil {
-			images.progress.Printf("%s: going on without a login, as Docker's config cannot be used: %v", ref, err)
-		}
+		credentials, skipped := keychain.Lookup(ctx, ref)
 		exported, err := exporter.Export(ctx, ref, credentials)
 		if err != nil {
-			return "", err
+			return "", withSkippedLogins(err, skipped)
 		}
 		if exported.SourceError != nil {
-			images.progress.Printf("%s: kept the copy that the store already has, because %v", ref, exported.SourceError)
+			images.progress.Printf("%s: kept the copy that the store already has, because %v", ref, withSkippedLogins(exported.SourceError, skipped))
 		}
 		return fmt.Sprintf("%s %s %s", ref, exported.Digest, formatSize(exported.Size)), exported.AttachmentError
 	})

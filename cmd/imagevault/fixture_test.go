@@ -25,6 +25,10 @@ func isolate(t *testing.T) {
 	t.Chdir(t.TempDir())
 	t.Setenv("DOCKER_CONFIG", ".")
 	require.NoError(t, os.WriteFile("config.json", []byte("{}"), 0o600))
+	t.Setenv("XDG_RUNTIME_DIR", ".")
+	t.Setenv("XDG_CONFIG_HOME", ".")
+	t.Setenv("REGISTRY_AUTH_FILE", "")
+	t.Setenv("DOCKER_AUTH_CONFIG", "")
 	t.Setenv("IMAGEVAULT_STORE", "")
 	for _, name := range []string{"ENDPOINT_URL", "ENDPOINT_URL_S3", "REGION", "DEFAULT_REGION", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN"} {
 		t.Setenv("AWS_"+name, "")

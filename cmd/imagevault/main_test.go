@@ -75,4 +75,5 @@ func TestLinksActAsAKubectlPlugin(t *testing.T) {
 	assert.NotContains(t, run("/bin/imagevault", "status", "--help"), "kubectl imagevault")
 	assert.Regexp(t, `^status\t`, run("/bin/kubectl_complete-imagevault", "sta"))
 	assert.Equal(t, "table\njson\n:4\n", run("/bin/kubectl_complete-imagevault", "status", "-o", ""))
+	assert.Equal(t, "text\nkustomize\n:4\n", run("/bin/kubectl_complete-imagevault", "restore", "-o", ""))
 }

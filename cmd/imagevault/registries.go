@@ -1,19 +1,26 @@
 package main
 
 import (
-	"context"
-	"errors"
+	"fmt"
+	"log"
 	"net/netip"
 	"net/url"
 	"slices"
-	"strings"
+	"time"
 
-	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/spf13/cobra"
 
 	"github.com/imagevault/imagevault/internal/distribution"
-	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/dockerconfig"
+	"github.com/imagevault/imagevault/internal/fault"
 )
+
+// maxRegistryWait is how long the command line waits out a rate limit.
+const maxRegistryWait = 5 * time.Minute
+
+func registerPlainHTTP(cmd *cobra.Command, hosts *[]string) {
+	cmd.Flags().StringSliceVar(hosts, "plain-http", nil, "a registry `HOST`[:PORT] that may be used without TLS; repeatable")
+}
 
 // plainHTTP allows the given hosts to do without TLS, and loopback too, as Docker does.
 func plainHTTP(hosts []string) func(string) bool {
@@ -24,43 +31,18 @@ func plainHTTP(hosts []string) func(string) bool {
 	}
 }
 
-func dockerCredentials(ctx context.Context, ref imageref.Ref) ([]distribution.Credential, error) {
-	host, path, _ := strings.Cut(ref.Repository(), "/")
-	registry, err := name.NewRegistry(host)
-	if err != nil {
-		return nil, err
-	}
-	auth, err := authn.Resolve(ctx, authn.DefaultKeychain, registry.Repo(path))
-	if err != nil || auth == authn.Anonymous {
-		return nil, err
-	}
-	credentials, err := authn.Authorization(ctx, auth)
-	if err != nil {
-		return nil, err
-	}
-	return []distribution.Credential{*credentials}, nil
+func loadKeychain(progress *log.Logger) *dockerconfig.Keychain {
+	return dockerconfig.Load(func(err error) { progress.Printf("going on without some logins: %v", err) })
 }
 
-// destination is where restore pushes to.
-type destination struct {
-	host, prefix string
-	plainHTTP    func(host string) bool
-}
-
-func parseDestination(text string) (destination, error) {
-	to := destination{plainHTTP: plainHTTP(nil)}
-	if rest, ok := strings.CutPrefix(text, "http://"); ok {
-		text = rest
-		to.plainHTTP = func(string) bool { return true }
-	} else if rest, ok := strings.CutPrefix(text, "https://"); ok {
-		text = rest
-		to.plainHTTP = nil
+// withSkippedLogins adds to a registry's refusal why logins were not tried. Some registries refuse by saying that
+// they lack the image.
+func withSkippedLogins(err error, skipped []error) error {
+	if reason := fault.ReasonOf(err); reason != distribution.Unauthorized && reason != distribution.NotFound {
+		return err
 	}
-	text = strings.TrimSuffix(text, "/")
-	to.host, to.prefix, _ = strings.Cut(text, "/")
-	// A bare word would mean a Docker Hub account to whoever pulls the result.
-	if ref, err := imageref.Parse(text + "/host/path"); err != nil || ref.Host != to.host {
-		return destination{}, errors.New("--to needs [http://]REGISTRY[/PREFIX], such as registry.example.com/restored or registry:5000")
+	for _, cause := range skipped {
+		err = fmt.Errorf("%w; a login may be missing because %w", err, cause)
 	}
-	return to, nil
+	return err
 }

@@ -2,64 +2,73 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log"
-	"path"
 	"runtime"
-	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/opencontainers/go-digest"
 	"github.com/spf13/cobra"
 
 	"github.com/imagevault/imagevault/internal/archive"
-	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/imageref"
-	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/manifest"
+	"github.com/imagevault/imagevault/internal/naming"
 	"github.com/imagevault/imagevault/internal/selection"
 	"github.com/imagevault/imagevault/internal/store"
-	"github.com/imagevault/imagevault/internal/target"
-	"github.com/imagevault/imagevault/internal/transfer"
+)
+
+const (
+	textOutput      = "text"
+	kustomizeOutput = "kustomize"
 )
 
 type restoreFlags struct {
 	storeFlags
-	to, archive, platform string
-	snapshot, namespace   string
-	dryRun                bool
+	names               nameFlags
+	archive, platform   string
+	snapshot, namespace string
+	output              string
+	dryRun              bool
 }
 
 func newRestoreCommand() *cobra.Command {
 	var flags restoreFlags
 	cmd := &cobra.Command{
-		Use:   "restore (--to REGISTRY[/PREFIX] | --archive FILE) [REF... | --snapshot NAME]",
+		Use:   "restore (--to REGISTRY[/PREFIX] | --original-names | --map FROM=TO | --archive FILE) [REF... | --snapshot NAME]",
 		Short: "Push stored images to a registry, or write them to a tar",
-		Long: `Push images to REGISTRY[/PREFIX]/<repository as stored>, or write them to one tar under their own
-names. Digests do not change. A REF is a reference or a glob; with none, all images are restored.
-The registry's login comes from Docker's config.`,
+		Long: `Push images to REGISTRY[/PREFIX]/<repository as stored>, back to where they came from, or to the
+names that --map gives; or write them to one tar under their own names. Digests do not change. A REF
+is a reference or a glob; with none, all images are restored. Logins come from Docker's and Podman's
+configs.`,
 		Example: `  imagevault restore --to registry.example.com/restored nginx:1.27 'ghcr.io/acme/*'
   imagevault restore --store s3://images/prod --to http://registry.internal:5000
   imagevault restore --to registry.example.com --snapshot before-upgrade --namespace shop
+  imagevault restore --original-names 'registry.example.com/*'
+  imagevault restore --map docker.io=new.example.com/hub --to new.example.com/other -o kustomize
+  imagevault restore --to quay.io/acme --flatten --dry-run
   imagevault restore --archive - nginx:1.27 | ctr -n k8s.io images import -`,
 		RunE: flags.run,
 	}
 	flags.register(cmd)
-	cmd.Flags().StringVar(&flags.to, "to", "", "the `REGISTRY[/PREFIX]` to push to; http:// before it allows plain HTTP")
-	cmd.Flags().BoolVar(&flags.dryRun, "dry-run", false, "only list the repositories that --to would push to")
+	flags.names.register(cmd)
+	cmd.Flags().BoolVar(&flags.dryRun, "dry-run", false, "push nothing, and list the target repositories, or print the block of -o kustomize")
+	cmd.Flags().StringVarP(&flags.output, "output", "o", textOutput, "text, or kustomize for the images block that points manifests at the restored images")
 	cmd.Flags().StringVar(&flags.archive, "archive", "", "the tar `FILE` to write, or - for standard output")
-	cmd.Flags().StringVar(&flags.platform, "load-platform", "linux/"+runtime.GOARCH, "the `OS/ARCH` of an index that the archive's manifest.json lists for docker load")
+	cmd.Flags().StringVar(&flags.platform, "load-platform", "linux/"+runtime.GOARCH, "the `OS/ARCH` that the archive's manifest.json lists for docker load")
 	cmd.Flags().Var((*nonEmpty)(&flags.snapshot), "snapshot", "restore what the snapshot with this `NAME` or holder has, with its tags as they were")
 	cmd.Flags().StringVarP(&flags.namespace, "namespace", "n", "", "restore only what this `NAMESPACE` referred to in the snapshot")
-	cmd.MarkFlagsMutuallyExclusive("to", "archive")
-	cmd.MarkFlagsMutuallyExclusive("dry-run", "archive")
-	cmd.MarkFlagsMutuallyExclusive("to", "load-platform")
+	for _, flag := range []string{"to", "original-names", "map", "flatten", "plain-http", "dry-run", "output"} {
+		cmd.MarkFlagsMutuallyExclusive(flag, "archive")
+	}
+	for _, flag := range []string{"to", "original-names", "map"} {
+		cmd.MarkFlagsMutuallyExclusive(flag, "load-platform")
+	}
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions([]string{textOutput, kustomizeOutput}, cobra.ShellCompDirectiveNoFileComp)))
 	return cmd
 }
 
@@ -72,8 +81,7 @@ type restoreRun struct {
 }
 
 func (f *restoreFlags) run(cmd *cobra.Command, args []string) error {
-	ctx := cmd.Context()
-	to, err := f.check(cmd.OutOrStdout(), args)
+	rules, err := f.check(cmd.OutOrStdout(), args)
 	if err != nil {
 		return err
 	}
@@ -88,31 +96,28 @@ func (f *restoreFlags) run(cmd *cobra.Command, args []string) error {
 		return cmp.Or(chosen.Damage, errors.New("nothing to restore: the store holds no images"))
 	}
 	r := restoreRun{newSelectedBatch(cmd, chosen), s, selection.Disputes(chosen.Holds), chosen.Pins}
-	switch {
-	case f.archive != "":
+	if f.archive != "" {
 		err = r.writeArchive(cmd, f.archive, f.platform)
-	case f.dryRun:
-		err = r.listRepositories(to)
-	default:
-		err = r.push(ctx, to)
+	} else {
+		err = f.toRegistries(cmd.Context(), r, rules)
 	}
 	return errors.Join(chosen.Damage, err)
 }
 
-func (f *restoreFlags) check(stdout io.Writer, args []string) (destination, error) {
+func (f *restoreFlags) check(stdout io.Writer, args []string) (naming.Rules, error) {
 	switch {
 	case f.snapshot != "" && len(args) > 0:
-		return destination{}, errors.New("give either --snapshot or references, not both")
+		return naming.Rules{}, errors.New("give either --snapshot or references, not both")
 	case f.snapshot == "" && f.namespace != "":
-		return destination{}, errors.New("--namespace needs --snapshot, since only a snapshot knows of namespaces")
-	case f.archive == "" && f.to == "":
-		return destination{}, errors.New("nowhere to restore to: --to needs a registry, or --archive a file")
+		return naming.Rules{}, errors.New("--namespace needs --snapshot, since only a snapshot knows of namespaces")
+	case f.output != textOutput && f.output != kustomizeOutput:
+		return naming.Rules{}, fmt.Errorf("invalid output %q: want text or kustomize", f.output)
 	case f.archive == "":
-		return parseDestination(f.to)
+		return f.names.rules()
 	case f.archive == "-" && isTerminal(stdout):
-		return destination{}, errors.New("an archive is not for a terminal: name a file, or pipe it to a program")
+		return naming.Rules{}, errors.New("an archive is not for a terminal: name a file, or pipe it to a program")
 	}
-	return destination{}, manifest.CheckPlatform(f.platform)
+	return naming.Rules{}, manifest.CheckPlatform(f.platform)
 }
 
 func (f *restoreFlags) choose(cmd *cobra.Command, s *store.Store, args []string) (selection.Selection, error) {
@@ -133,38 +138,6 @@ func (r restoreRun) source(ref imageref.Ref) imageref.Ref {
 		return ref.At(pin)
 	}
 	return ref
-}
-
-func (r restoreRun) push(ctx context.Context, to destination) error {
-	restorer := &transfer.Restorer{Store: r.store, Target: target.NewClient(distribution.Options{PlainHTTP: to.plainHTTP, MaxWait: 5 * time.Minute})}
-	r.track(&restorer.Traffic)
-	return r.run(ctx, "restoring", func(ref imageref.Ref) (string, error) {
-		name := imageref.Ref{Host: to.host, Path: path.Join(to.prefix, layout.Repository(ref)), Tag: ref.Tag, Digest: ref.Digest}
-		credentials, _ := dockerCredentials(ctx, name)
-		restored, err := restorer.Restore(ctx, r.source(ref), name, credentials)
-		if err == nil {
-			r.reportDispute(ref, restored.Digest)
-		}
-		return fmt.Sprintf("%s %s", restored.Name, restored.Digest), err
-	})
-}
-
-// listRepositories prints the target repositories, for registries where they must be created before a
-// push.
-func (r restoreRun) listRepositories(to destination) error {
-	var repositories []string
-	for _, ref := range r.refs {
-		repositories = append(repositories, to.host+"/"+path.Join(to.prefix, layout.Repository(ref)))
-		r.reportDispute(ref, "the digest that was exported last")
-	}
-	slices.Sort(repositories)
-	for _, repository := range slices.Compact(repositories) {
-		r.results.Print(repository)
-	}
-	if r.invalid > 0 {
-		return fmt.Errorf("%d of the names chose no image", r.invalid)
-	}
-	return nil
 }
 
 func (r restoreRun) reportDispute(ref imageref.Ref, winner any) {

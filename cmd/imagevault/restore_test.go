@@ -59,6 +59,12 @@ func TestRestoreOfChosenImages(t *testing.T) {
 		assert.Equal(t, string(file), stdout)
 		assert.Contains(t, stderr, results)
 	})
+	t.Run("an image for another system is named", func(t *testing.T) {
+		lab.Push(t, host+"/iis:1", lab.RandomImage(t, "windows/amd64"))
+		succeed(t, "export", "--store", "mixed", host+"/iis:1", host+"/db:7")
+		_, stderr := succeed(t, "restore", "--store", "mixed", "--archive", "mixed.tar")
+		assert.Contains(t, stderr, host+"/iis:1 is in the archive, but not in its manifest.json")
+	})
 	t.Run("a damaged image is listed, and costs no other", func(t *testing.T) {
 		require.NoError(t, os.RemoveAll(filepath.Join(defaultStore, "docker/registry/v2/blobs/sha256", db[7:9], db[7:])))
 		for _, place := range [][]string{{"--to", host + "/again"}, {"--archive", "all.tar"}} {
