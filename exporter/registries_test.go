@@ -2,6 +2,8 @@ package exporter
 
 import (
 	"fmt"
+	"log"
+	"net/http"
 	"testing"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imagestate"
+	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/wire"
@@ -59,6 +62,60 @@ func TestRateLimitPausesOneRegistry(t *testing.T) {
 		store.Status.PausedRegistries[0].Until = metav1.Time{Time: time.Now().Add(time.Second)}
 	})
 	f.awaitImage(second, imagestate.ReasonExporting)
+}
+
+func TestRateLimitPausesOneLogin(t *testing.T) {
+	f, host := newRegistryFixture(t, func(w http.ResponseWriter, r *http.Request) {
+		switch user, _, _ := r.BasicAuth(); user {
+		case "":
+			w.Header().Set("WWW-Authenticate", `Basic realm="test"`)
+			w.WriteHeader(http.StatusUnauthorized)
+		case "greedy":
+			w.Header().Set("Retry-After", "3600")
+			w.WriteHeader(http.StatusTooManyRequests)
+		default:
+			w.WriteHeader(http.StatusNotFound)
+		}
+	})
+	f.addPullSecret("greedy", host, "greedy")
+	f.addPullSecret("copy", host, "greedy")
+	f.addPullSecret("modest", host, "modest")
+	addWith := func(name, secret string) *v1alpha1.ClusterImage {
+		image := f.addImage(host + name)
+		kubetest.EditStatus(t, f, image, func(image *v1alpha1.ClusterImage) {
+			image.Status.ImagePullSecrets = []v1alpha1.SecretReference{{Name: secret}}
+		})
+		return image
+	}
+	f.stop()
+	addWith("/a:1", "greedy")
+	addWith("/b:1", "modest")
+	f.start()
+	shared := f.nextJob(wire.Export)
+	require.Len(t, shared.order.Images, 2)
+	shared.answer(shared.carryOut(t.Context(), log.New(t.Output(), "", 0)))
+	require.Len(t, f.awaitStore("Probed").Status.PausedRegistries, 1)
+
+	f.editStore(func(spec *v1alpha1.ImageStoreSpec) { spec.Suspend = true })
+	f.awaitStore("Probed")
+	same, other, anonymous := addWith("/c:1", "copy"), addWith("/d:1", "modest"), f.addImage(host+"/e:1")
+	f.awaitImage(anonymous, "StoreSuspended")
+	f.editStore(func(spec *v1alpha1.ImageStoreSpec) { spec.Suspend = false })
+	require.ElementsMatch(t, []string{other.Spec.Image, anonymous.Spec.Image}, f.nextJob(wire.Export).references())
+	f.awaitImage(same, "RegistryPaused")
+}
+
+func TestStatusSaysWhatAnImageIsStoredWithout(t *testing.T) {
+	f := newReadyFixture(t, nil)
+	image := f.addImage("registry.test/app:1")
+	f.nextJob(wire.Export).answerAll(work.Answer{Digest: someDigest, Missing: &work.Missing{Platforms: []string{"linux/arm64"}, Attestations: 1}})
+	status := f.awaitImage(image, imagestate.ReasonExported).Status
+	require.Equal(t, &v1alpha1.Missing{Platforms: []string{"linux/arm64"}, Attestations: 1}, status.Missing)
+	require.Contains(t, kube.Ready(status.Conditions).Message, "without linux/arm64 and 1 attestation")
+
+	f.requestAgain(image, "now")
+	f.nextJob(wire.Export).succeed()
+	require.Nil(t, f.awaitImage(image, imagestate.ReasonExported).Status.Missing)
 }
 
 func TestFinalFailureRestsUntilSettingsChange(t *testing.T) {

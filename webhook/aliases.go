@@ -42,6 +42,8 @@ type (
 	NamespaceTally = coverage.NamespaceTally
 	// OpenBypass is a bypass that the manager has not ended.
 	OpenBypass = coverage.OpenBypass
+	// PartialImage is an exported image whose index lists parts that its registry did not have.
+	PartialImage = coverage.PartialImage
 	// RepositorySize adds up the exported digests of a repository.
 	RepositorySize = coverage.RepositorySize
 	// RescuedWorkload has pods that use the stored copy of an image.

@@ -67,8 +67,8 @@ const MaxImagePullSecrets = 16
 // ClusterImageStatus is the state of the image's backup.
 type ClusterImageStatus struct {
 	// How far the backup has come. Pending: the image waits for a Job. Exporting: a Job has been assigned to copy
-	// it. Exported: the store has all of it. Failed: the last attempt failed. Exported and Failed stay while a Job
-	// tries the image again. The Ready condition gives the details.
+	// it. Exported: the store has all of it, except what missing lists. Failed: the last attempt failed. Exported
+	// and Failed stay while a Job tries the image again. The Ready condition gives the details.
 	// +optional
 	Phase Phase `json:"phase,omitempty"`
 	// The digest of the manifest or index that was last exported, which is what restoring spec.image gives. It
@@ -83,6 +83,10 @@ type ClusterImageStatus struct {
 	// that names no platform.
 	// +optional
 	Platforms []string `json:"platforms,omitempty"`
+	// The parts of the image's index that are wanted but not stored, because the registry did not have them at the
+	// last export. Absent if there are none. A later export stores those that have appeared.
+	// +optional
+	Missing *Missing `json:"missing,omitempty"`
 	// True if the registry, or a mirror of it, served this digest without credentials during an export. An
 	// ImagePolicy with rescue: Public gives pods only such images.
 	// +optional
@@ -185,11 +189,28 @@ type ClusterImageStatus struct {
 
 	// Ready is true while the phase is Exported; otherwise its message says what the image waits for or why it
 	// failed. LastCopy is present, and true, if the image can no longer be pulled from its registry, so the store
-	// may have the only copy.
+	// may have the only copy. Waiting is present, and true, while the image's Job has been waiting for a registry or
+	// the store for more than a few seconds.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// ConditionWaiting is on a ClusterImage while its Job waits for a registry or the store. The message says for what.
+const ConditionWaiting = "Waiting"
+
+// Missing is what an index lists and its registry lacks.
+type Missing struct {
+	// The missing platforms, as in linux/arm64; at most 16 are listed.
+	// +optional
+	Platforms []string `json:"platforms,omitempty"`
+	// The number of missing attestations.
+	// +optional
+	Attestations int32 `json:"attestations,omitempty"`
+	// The number of other missing manifests: those that name no platform, and platforms that are not listed.
+	// +optional
+	Others int32 `json:"others,omitempty"`
 }
 
 // Awaited reports whether a pod was recently gated or denied because the image is not exported. A denied pod

@@ -79,6 +79,9 @@ func (f *exportFlags) run(cmd *cobra.Command, args []string) error {
 		if exported.SourceError != nil {
 			images.progress.Printf("%s: kept the copy that the store already has, because %v", ref, exported.SourceError)
 		}
+		for _, child := range exported.Missing {
+			images.progress.Printf("%s: stored without %s: %v", ref, child, child.Cause)
+		}
 		return fmt.Sprintf("%s %s %s", ref, exported.Digest, formatSize(exported.Size)), exported.AttachmentError
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/opencontainers/go-digest"
+	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imagestate"
@@ -17,10 +18,30 @@ type missingImage struct {
 	store, image string
 	// running is set if the store has the tag, but not the digest that runs under it.
 	running digest.Digest
+	// platform is set if the store has the image, but not for this platform of a node that runs it.
+	platform string
 }
 
-// missingFrom reports whether a store lacks a container's image, or the digest that it runs under that name.
-func missingFrom(cluster *inventory.Inventory, store string, image inventory.ContainerImage) (_ missingImage, isMissing bool) {
+// missingFrom reports whether a store lacks a container's image, the digest that it runs under that name, or the
+// part of it for one of the nodes' platforms.
+func missingFrom(cluster *inventory.Inventory, store string, image inventory.ContainerImage, platforms ...string) (_ missingImage, isMissing bool) {
+	missing, isMissing := digestMissingFrom(cluster, store, image)
+	if isMissing || len(platforms) == 0 {
+		return missing, isMissing
+	}
+	missing = missingImage{store: store, image: image.Name, running: missing.running}
+	if !cluster.Exported(missing.clusterImage(cluster)) {
+		missing.running = "" // the tag covers the digest
+	}
+	for _, missing.platform = range platforms {
+		if lacksPlatform(missing.clusterImage(cluster), missing.platform) {
+			return missing, true
+		}
+	}
+	return missingImage{}, false
+}
+
+func digestMissingFrom(cluster *inventory.Inventory, store string, image inventory.ContainerImage) (_ missingImage, isMissing bool) {
 	clusterImage := cluster.ClusterImageFor(store, image.Image)
 	if !cluster.Exported(clusterImage) {
 		return missingImage{store: store, image: image.Name}, true
@@ -68,6 +89,10 @@ func (s *survey) explain(missing missingImage, namespaces []string) Gap {
 	if clusterImage != nil {
 		gap.ClusterImage = clusterImage.Name
 	}
+	if missing.platform != "" {
+		explainPlatform(&gap, missing.platform)
+		return gap
+	}
 	gap.Reason, gap.Cause, gap.Cure = diagnose(missing, s.cluster.Store(missing.store), clusterImage)
 	hasRoom := func(namespace string) bool { return !s.cluster.AtLimit(namespace) }
 	if gap.Reason == "NotRecorded" && !slices.ContainsFunc(namespaces, hasRoom) {
@@ -107,6 +132,9 @@ func diagnose(missing missingImage, store *v1alpha1.ImageStore, clusterImage *v1
 	// An image in the queue does not say that the Jobs before it are stuck.
 	if trouble := store.JobsStuck(); trouble != nil {
 		return "JobsUnhealthy", trouble.Message, "Mend what hinders the Jobs; see: kubectl describe imagestore " + missing.store
+	}
+	if wait := meta.FindStatusCondition(clusterImage.Status.Conditions, v1alpha1.ConditionWaiting); wait != nil {
+		return ready.Reason, wait.Message, ""
 	}
 	return ready.Reason, ready.Message, ""
 }

@@ -2,6 +2,7 @@ package coverage
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -35,7 +36,11 @@ func SetupGauges(mgr ctrl.Manager, watch *inventory.Watch, registerer prometheus
 			if err := watch.Ready(); err != nil {
 				return err
 			}
-			measurePods(watch.Inventory, set)
+			nodes, err := readNodePlatforms(ctx, mgr.GetAPIReader(), watch.Inventory)
+			if err != nil {
+				return err
+			}
+			measurePods(watch.Inventory, nodes, set)
 			return measurePolicies(ctx, mgr.GetCache(), set)
 		},
 	})
@@ -51,9 +56,11 @@ type runningImage struct {
 type oldestUse struct {
 	image inventory.ContainerImage
 	since time.Time
+	// platforms are those of all the nodes that run it.
+	platforms []string
 }
 
-func measurePods(cluster *inventory.Inventory, set kube.SetGauge) {
+func measurePods(cluster *inventory.Inventory, nodes nodePlatforms, set kube.SetGauge) {
 	running := map[runningImage]oldestUse{}
 	rescued := 0.0
 	for _, pod := range cluster.Pods() {
@@ -64,9 +71,14 @@ func measurePods(cluster *inventory.Inventory, set kube.SetGauge) {
 			rescued += kube.OneIf(image.Ticket != "")
 			for _, store := range cluster.StoresFor(pod, image.Ref) {
 				key := runningImage{store, image.Name, image.Run.Digest}
-				if oldest, known := running[key]; !known || oldest.since.After(pod.CreationTimestamp.Time) {
-					running[key] = oldestUse{image, pod.CreationTimestamp.Time}
+				oldest, known := running[key]
+				if !known || oldest.since.After(pod.CreationTimestamp.Time) {
+					oldest = oldestUse{image, pod.CreationTimestamp.Time, oldest.platforms}
 				}
+				if platform := nodes[pod.Node]; platform != "" && !slices.Contains(oldest.platforms, platform) {
+					oldest.platforms = append(oldest.platforms, platform)
+				}
+				running[key] = oldest
 			}
 		}
 	}
@@ -83,7 +95,7 @@ func measureRunning(cluster *inventory.Inventory, running map[runningImage]oldes
 	for key, use := range running {
 		total := byStore[key.store]
 		total.images++
-		if missing, isMissing := missingFrom(cluster, key.store, use.image); isMissing {
+		if missing, isMissing := missingFrom(cluster, key.store, use.image, use.platforms...); isMissing {
 			// Pods come and go, so the wait is counted from the ClusterImage's creation if there is one.
 			if clusterImage := missing.clusterImage(cluster); clusterImage != nil {
 				use.since = clusterImage.CreationTimestamp.Time

@@ -27,7 +27,7 @@ func TestAWaitForABackupRunsFromTheRecordOrElseTheOldestPod(t *testing.T) {
 	}
 	measure := func() [2]float64 {
 		values := map[*prometheus.Desc]float64{}
-		measurePods(cluster.Inventory, func(gauge *prometheus.Desc, value float64, _ ...string) { values[gauge] = value })
+		measurePods(cluster.Inventory, nil, func(gauge *prometheus.Desc, value float64, _ ...string) { values[gauge] = value })
 		return [2]float64{values[runningAtRisk], values[longestWait]}
 	}
 	cluster.Add(&v1alpha1.ImageStore{ObjectMeta: metav1.ObjectMeta{Name: "default"}})
@@ -45,4 +45,22 @@ func TestAWaitForABackupRunsFromTheRecordOrElseTheOldestPod(t *testing.T) {
 		Status: v1alpha1.ClusterImageStatus{Phase: v1alpha1.PhaseExported, Digest: someDigest},
 	})
 	require.Equal(t, [2]float64{1, 3600}, measure(), "the digest alone cannot rescue a pod that names the tag")
+}
+
+func TestImageIsAtRiskWhileANodeRunsItsMissingPlatform(t *testing.T) {
+	const tag = "registry.test/app:1"
+	cluster := inventory.NewStatic(inventory.Installation{}, clocktesting.NewFakeClock(time.Now()))
+	cluster.Add(&v1alpha1.ImagePolicy{Spec: v1alpha1.ImagePolicySpec{Store: "default"}})
+	cluster.Add(&v1alpha1.ImageStore{ObjectMeta: metav1.ObjectMeta{Name: "default"}})
+	cluster.Add(&v1alpha1.ClusterImage{Spec: v1alpha1.ClusterImageSpec{Image: tag, Store: "default"}, Status: v1alpha1.ClusterImageStatus{
+		Phase: v1alpha1.PhaseExported, Platforms: []string{"linux/amd64"}, Missing: &v1alpha1.Missing{Platforms: []string{"linux/arm64"}},
+	}})
+	runOn := func(node string) [2]float64 {
+		cluster.Add(&inventory.Pod{ObjectMeta: metav1.ObjectMeta{Name: node}, Node: node, Images: []inventory.ContainerImage{{Image: cluster.Inventory.Parse(tag), Started: true}}})
+		values := map[*prometheus.Desc]float64{}
+		measurePods(cluster.Inventory, nodePlatforms{"amd": "linux/amd64", "arm": "linux/arm64"}, func(gauge *prometheus.Desc, value float64, _ ...string) { values[gauge] = value })
+		return [2]float64{values[runningImages], values[runningAtRisk]}
+	}
+	require.Equal(t, [2]float64{1, 0}, runOn("amd"))
+	require.Equal(t, [2]float64{1, 1}, runOn("arm"))
 }

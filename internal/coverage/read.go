@@ -43,7 +43,11 @@ func Read(ctx context.Context, c client.Reader, namespace string, clock clock.Cl
 	if namespace != "" && cluster.Namespace(namespace) == nil {
 		return nil, fmt.Errorf("there is no namespace %q", namespace)
 	}
-	s := newSurvey(cluster, manager)
+	nodes, err := readNodePlatforms(ctx, c, cluster)
+	if err != nil {
+		return nil, err
+	}
+	s := newSurvey(cluster, manager, nodes)
 	finder := newHeldBackFinder(cluster, deployment, &configuration)
 	addPod := func(source *corev1.Pod) {
 		summary := cluster.Summarise(source)

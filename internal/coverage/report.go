@@ -19,6 +19,7 @@ type Coverage struct {
 	Namespaces []NamespaceTally  `json:"namespaces"`
 	Gaps       []Gap             `json:"notBackedUp"`
 	LastCopies []LastCopy        `json:"lastCopies"`
+	Partial    []PartialImage    `json:"partial"`
 	Rescued    []RescuedWorkload `json:"rescued"`
 	Bypasses   []OpenBypass      `json:"bypasses"`
 	Exported   []RepositorySize  `json:"exported"`
@@ -121,6 +122,13 @@ type LastCopy struct {
 	Store   string `json:"store"`
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
+}
+
+// PartialImage is an exported image whose index lists parts that its registry did not have.
+type PartialImage struct {
+	Image   string `json:"image"`
+	Store   string `json:"store"`
+	Missing string `json:"missing"`
 }
 
 // RescuedWorkload has pods that use the stored copy of an image.

@@ -38,6 +38,7 @@ func (s backupStates) tally() Tally {
 type survey struct {
 	cluster     *inventory.Inventory
 	manager     *ManagerState
+	nodes       nodePlatforms
 	total       backupStates
 	byNamespace map[string]backupStates
 	// missing maps each image without a backup to the namespaces that use it.
@@ -46,10 +47,11 @@ type survey struct {
 	rescued map[RescuedWorkload]int
 }
 
-func newSurvey(cluster *inventory.Inventory, manager *ManagerState) *survey {
+func newSurvey(cluster *inventory.Inventory, manager *ManagerState, nodes nodePlatforms) *survey {
 	return &survey{
 		cluster:     cluster,
 		manager:     manager,
+		nodes:       nodes,
 		total:       backupStates{},
 		byNamespace: map[string]backupStates{},
 		missing:     map[missingImage]sets.Set[string]{},
@@ -98,14 +100,14 @@ func (s *survey) stateOf(pod *inventory.Pod, image inventory.ContainerImage) (st
 	stores := s.cluster.StoresFor(pod, image.Ref)
 	if len(stores) == 0 {
 		for _, store := range s.cluster.Stores() {
-			if _, isMissing := missingFrom(s.cluster, store.Name, image); !isMissing {
+			if _, isMissing := missingFrom(s.cluster, store.Name, image, s.nodes.of(pod)...); !isMissing {
 				return stateBackedUp, nil
 			}
 		}
 		return stateNotSelected, []missingImage{{image: image.Name}}
 	}
 	for _, store := range stores {
-		if each, isMissing := missingFrom(s.cluster, store, image); isMissing {
+		if each, isMissing := missingFrom(s.cluster, store, image, s.nodes.of(pod)...); isMissing {
 			state = stateMissing
 			missing = append(missing, each)
 		}
@@ -136,7 +138,7 @@ func (s *survey) coverage() *Coverage {
 		c.Gaps = append(c.Gaps, s.explain(each, sets.List(namespaces)))
 	}
 	slices.SortFunc(c.Gaps, func(a, b Gap) int {
-		return cmp.Or(cmp.Compare(a.Image, b.Image), cmp.Compare(a.RunningDigest, b.RunningDigest), cmp.Compare(a.Store, b.Store))
+		return cmp.Or(cmp.Compare(a.Image, b.Image), cmp.Compare(a.RunningDigest, b.RunningDigest), cmp.Compare(a.Store, b.Store), cmp.Compare(a.Cause, b.Cause))
 	})
 	for rescued, pods := range s.rescued {
 		rescued.Pods = pods
@@ -148,6 +150,7 @@ func (s *survey) coverage() *Coverage {
 	exported := exportedImages(s.cluster)
 	c.UnreadyStores = unreadyStores(s.cluster)
 	c.LastCopies = lastCopiesAmong(exported)
+	c.Partial = partialAmong(exported)
 	c.Exported = sizesOf(s.cluster, exported)
 	return c
 }

@@ -26,7 +26,7 @@ import (
 const (
 	// maxBytesPerImage is one image's share of an order, so that no Secret can make a batch too large.
 	maxBytesPerImage = 32 << 10
-	// secretLifetime is how long a pull secret is remembered, for the many images that share it.
+	// secretLifetime is how old a pull secret may be when it goes into an order. Many images share it.
 	secretLifetime = 5 * time.Second
 )
 
@@ -35,18 +35,22 @@ type Reader struct {
 	live client.Reader
 	// namespace is that of the Secrets that name none.
 	namespace string
+	clock     clock.PassiveClock
 	secrets   *cache.Expiring
+	// logins has the content of each login, by its ID.
+	logins *cache.Expiring
 }
 
 // NewReader reads Secrets straight from the API server.
 func NewReader(live client.Reader, namespace string, clock clock.Clock) *Reader {
-	return &Reader{live: live, namespace: namespace, secrets: cache.NewExpiringWithClock(clock)}
+	return &Reader{live: live, namespace: namespace, clock: clock, secrets: cache.NewExpiringWithClock(clock), logins: cache.NewExpiringWithClock(clock)}
 }
 
 // pullSecret has no entries if it is missing or unusable, since another Secret may do.
 type pullSecret struct {
 	entries []keyring.Entry
 	version string
+	readAt  time.Time
 }
 
 // SecretsOf lists the Secrets that may give access to an image: its pods', its snapshots', and then the store's.
@@ -57,30 +61,53 @@ func SecretsOf(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore) []v1alp
 // For returns the entries of the Secrets that match a reference. If they do not all fit in an order,
 // each attempt gets the next share of them.
 func (r *Reader) For(ctx context.Context, ref imageref.Ref, secrets []v1alpha1.SecretReference, attempts int32) ([]work.Credential, error) {
+	matches, err := r.match(ctx, ref, secrets, secretLifetime)
+	if err != nil {
+		return nil, err
+	}
 	var matching []work.Credential
-	for _, group := range byNamespace(secrets) {
-		var entries []keyring.Entry
-		for _, reference := range group {
-			secret, err := r.read(ctx, reference)
-			if err != nil {
-				return nil, err
-			}
-			entries = append(entries, secret.entries...)
-		}
-		for _, match := range keyring.Lookup(entries, ref) {
-			if !slices.Contains(matching, match) {
-				matching = append(matching, match)
-			}
-		}
+	for _, m := range matches {
+		matching = append(matching, m.Credential)
 	}
 	shares := shareOut(matching)
 	return shares[int(max(attempts, 0))%len(shares)], nil
 }
 
+// match is a credential for an image.
+type match struct {
+	work.Credential
+	// origin names the Secret that has it, that Secret's version, and the entry in it.
+	origin string
+}
+
+// match returns the distinct credentials for a reference, from Secrets that were read at most maxAge ago.
+func (r *Reader) match(ctx context.Context, ref imageref.Ref, secrets []v1alpha1.SecretReference, maxAge time.Duration) (matches []match, _ error) {
+	for _, group := range byNamespace(secrets) {
+		var entries []keyring.Entry
+		origins := map[work.Credential]string{}
+		for _, reference := range group {
+			secret, err := r.read(ctx, reference, maxAge)
+			if err != nil {
+				return nil, err
+			}
+			entries = append(entries, secret.entries...)
+			for i, entry := range secret.entries {
+				origins[entry.Credential()] = fmt.Sprintf("%s/%s %s %d", reference.Namespace, reference.Name, secret.version, i)
+			}
+		}
+		for _, credential := range keyring.Lookup(entries, ref) {
+			if !slices.ContainsFunc(matches, func(m match) bool { return m.Credential == credential }) {
+				matches = append(matches, match{credential, origins[credential]})
+			}
+		}
+	}
+	return matches, nil
+}
+
 // Versions returns the resource version of each Secret, which is empty for a missing one.
 func (r *Reader) Versions(ctx context.Context, secrets []v1alpha1.SecretReference) (versions []string, _ error) {
 	for _, reference := range secrets {
-		secret, err := r.read(ctx, reference)
+		secret, err := r.read(ctx, reference, secretLifetime)
 		if err != nil {
 			return nil, err
 		}
@@ -152,20 +179,20 @@ func byNamespace(references []v1alpha1.SecretReference) (groups [][]v1alpha1.Sec
 	return groups
 }
 
-func (r *Reader) read(ctx context.Context, reference v1alpha1.SecretReference) (pullSecret, error) {
+func (r *Reader) read(ctx context.Context, reference v1alpha1.SecretReference, maxAge time.Duration) (pullSecret, error) {
 	key := client.ObjectKey{Namespace: cmp.Or(reference.Namespace, r.namespace), Name: reference.Name}
+	if known, ok := r.secrets.Get(key); ok && r.clock.Since(known.(pullSecret).readAt) < maxAge {
+		return known.(pullSecret), nil
+	}
 	if len(validation.IsDNS1123Subdomain(key.Name))+len(validation.IsDNS1123Label(key.Namespace)) > 0 {
 		return pullSecret{}, nil
-	}
-	if known, ok := r.secrets.Get(key); ok {
-		return known.(pullSecret), nil
 	}
 	var secret corev1.Secret
 	if err := r.live.Get(ctx, key, &secret); err != nil && !apierrors.IsNotFound(err) && !apierrors.IsForbidden(err) {
 		return pullSecret{}, fmt.Errorf("read pull secret %s: %w", key, err)
 	}
-	read := pullSecret{version: secret.ResourceVersion}
+	read := pullSecret{version: secret.ResourceVersion, readAt: r.clock.Now()}
 	read.entries, _ = keyring.Read(&secret)
-	r.secrets.Set(key, read, secretLifetime)
+	r.secrets.Set(key, read, PauseRecheck)
 	return read, nil
 }

@@ -5,6 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/work"
@@ -22,7 +25,7 @@ func Claimed(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, job, fing
 	resetStaleResult(image, store, now)
 	beginMove(image, now)
 	status := &image.Status
-	status.Job = job
+	setJob(image, job)
 	status.TriedWith = fingerprint
 	status.ChosenPlatforms = store.Spec.Platforms
 	status.HandledRequest = image.Annotations[v1alpha1.AnnotationRequestedAt]
@@ -44,9 +47,30 @@ func JobSeen(image *v1alpha1.ClusterImage, fault *work.Fault, now time.Time) {
 	}
 }
 
+// JobWaits sets the Waiting condition from what a Job has logged, or removes it if the reason is empty. It does nothing
+// once that Job no longer has the image.
+func JobWaits(image *v1alpha1.ClusterImage, job, reason string, now time.Time) {
+	switch {
+	case image.Status.Job != job:
+	case reason == "":
+		meta.RemoveStatusCondition(&image.Status.Conditions, v1alpha1.ConditionWaiting)
+	default:
+		meta.SetStatusCondition(&image.Status.Conditions, metav1.Condition{
+			Type: v1alpha1.ConditionWaiting, Status: metav1.ConditionTrue, Reason: "JobWaits", LastTransitionTime: metav1.NewTime(now),
+			Message: kube.Sentence(fmt.Sprintf("Job %s is waiting for %.400s", job, reason)),
+		})
+	}
+}
+
+// setJob gives the image to another Job or to none, which ends the wait of the last one.
+func setJob(image *v1alpha1.ClusterImage, job string) {
+	image.Status.Job = job
+	meta.RemoveStatusCondition(&image.Status.Conditions, v1alpha1.ConditionWaiting)
+}
+
 // Unanswered requeues an image whose Job ended without a result for it. It does not count as an attempt.
 func Unanswered(image *v1alpha1.ClusterImage, now time.Time) {
-	image.Status.Job = ""
+	setJob(image, "")
 	setPending(image, now)
 }
 
@@ -81,13 +105,14 @@ func applyResult(image *v1alpha1.ClusterImage, answer work.Answer, storeID strin
 	status.Digest = answer.Digest
 	status.Size = answer.Size
 	status.Platforms = answer.Platforms
+	status.Missing = (*v1alpha1.Missing)(answer.Missing)
 	status.StoreID = storeID
 	status.ExportedUID = image.UID
 	status.ExportedAt = at(now)
 	if now.Before(image.CreationTimestamp.Time) { // a slow clock must not make the status look restored
 		status.ExportedAt = at(image.CreationTimestamp.Time)
 	}
-	status.Job = ""
+	setJob(image, "")
 	status.Damage = ""
 	status.Isolated = false
 	status.AwaitedAt = nil
@@ -98,7 +123,7 @@ func applyResult(image *v1alpha1.ClusterImage, answer work.Answer, storeID strin
 	status.Attempts = 0
 	status.NextAttemptAt = nil
 	status.Move = ""
-	setPhase(image, v1alpha1.PhaseExported, ReasonExported, fmt.Sprintf("The store holds the image as %s.", answer.Digest), now)
+	setPhase(image, v1alpha1.PhaseExported, ReasonExported, describeHeld(status)+".", now)
 }
 
 // Failed counts a failed attempt. An image that this store already holds stays Exported.
@@ -108,7 +133,7 @@ func Failed(image *v1alpha1.ClusterImage, fault work.Fault, storeID string, now 
 
 func countFailure(image *v1alpha1.ClusterImage, fault work.Fault, storeID string, now time.Time) {
 	status := &image.Status
-	status.Job = ""
+	setJob(image, "")
 	if status.Phase == v1alpha1.PhaseExported && status.StoreID == storeID && !Restored(image) {
 		refreshFailed(image, fault, now)
 		return
@@ -139,7 +164,7 @@ func refreshFailed(image *v1alpha1.ClusterImage, fault work.Fault, now time.Time
 		return
 	}
 	setPhase(image, v1alpha1.PhaseExported, ReasonRefreshFailed,
-		fmt.Sprintf("The store holds the image as %s, but exporting it again failed: %s", status.Digest, kube.Sentence(fault.Message)), now)
+		fmt.Sprintf("%s, but exporting it again failed: %s", describeHeld(status), kube.Sentence(fault.Message)), now)
 }
 
 // repairFault returns the fault to publish when an export fails to repair a damaged image. If the export was also

@@ -68,7 +68,7 @@ func exported(d digest.Digest) event { return answered(work.Answer{Digest: d.Str
 func failed(reason string) event { return answered(work.Answer{Fault: &work.Fault{Reason: reason}}) }
 
 func storeSeen(store *v1alpha1.ImageStore) event {
-	return func(image *v1alpha1.ClusterImage) { imagestate.StoreSeen(image, store, now) }
+	return func(image *v1alpha1.ClusterImage) { imagestate.StoreSeen(image, store, time.Time{}, now) }
 }
 
 func used(uses ...imagestate.Use) event {

@@ -44,6 +44,6 @@ func OutOfUse(image *v1alpha1.ClusterImage, now time.Time) bool {
 func Releasing(image *v1alpha1.ClusterImage, job string, unusedFor time.Duration, now time.Time) {
 	resetResult(image)
 	clearLastCopy(image)
-	image.Status.Job = job
+	setJob(image, job)
 	setPhase(image, v1alpha1.PhasePending, ReasonReleasing, fmt.Sprintf("Nothing has used the image for %s, so Job %s releases it.", unusedFor, job), now)
 }

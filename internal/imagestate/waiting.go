@@ -12,7 +12,8 @@ import (
 )
 
 // StoreSeen updates an image that has no Job from the state of its store, which is nil if it does not exist.
-func StoreSeen(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, now time.Time) {
+// pausedUntil is zero unless the image's credentials wait out a rate limit.
+func StoreSeen(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, pausedUntil, now time.Time) {
 	ref, err := imageref.Parse(image.Spec.Image)
 	if err != nil {
 		setPhase(image, v1alpha1.PhaseFailed, "InvalidReference", err.Error(), now)
@@ -20,11 +21,14 @@ func StoreSeen(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, now tim
 	}
 	resetStaleResult(image, store, now)
 	ready := kube.Ready(image.Status.Conditions)
-	switch blocked := Obstacle(store, ref.Host); {
+	switch blocked := Obstacle(store); {
 	case HasResult(image):
 		setPhase(image, image.Status.Phase, ready.Reason, ready.Message, now) // updates observedGeneration
 	case blocked.Reason != "":
 		setPhase(image, v1alpha1.PhasePending, blocked.Reason, fmt.Sprintf("ImageStore %s %s", image.Spec.Store, blocked.Message), now)
+	case !pausedUntil.IsZero():
+		setPhase(image, v1alpha1.PhasePending, "RegistryPaused", fmt.Sprintf("ImageStore %s takes nothing from %s with this image's logins until %s, because of its rate limit.",
+			image.Spec.Store, ref.Host, pausedUntil.UTC().Format(time.RFC3339)), now)
 	case store.JobsStuck() != nil:
 		setPhase(image, v1alpha1.PhasePending, store.JobsStuck().Reason, store.JobsStuck().Message, now)
 	case ready.Reason != ReasonPending:
@@ -83,9 +87,9 @@ func shortenRetryIfAwaited(image *v1alpha1.ClusterImage, now time.Time) {
 	}
 }
 
-// Obstacle returns why images of a registry host cannot be exported to the store now, or the zero value if they
+// Obstacle returns why images cannot be exported to the store now, or the zero value if they
 // can. The store may be nil. The message completes a sentence that starts with "ImageStore NAME".
-func Obstacle(store *v1alpha1.ImageStore, host string) work.Fault {
+func Obstacle(store *v1alpha1.ImageStore) work.Fault {
 	switch {
 	case store == nil:
 		return work.Fault{Reason: "StoreNotFound", Message: "does not exist. Create it."}
@@ -94,19 +98,6 @@ func Obstacle(store *v1alpha1.ImageStore, host string) work.Fault {
 	case !store.Ready():
 		return work.Fault{Reason: "StoreNotReady", Message: fmt.Sprintf("is not ready (%s). See: kubectl get imagestore %s",
 			kube.Ready(store.Status.Conditions).Reason, store.Name)}
-	case !PausedUntil(store, host).IsZero():
-		return work.Fault{Reason: "RegistryPaused", Message: fmt.Sprintf("takes nothing from %s until %s, because of its rate limit.",
-			host, PausedUntil(store, host).UTC().Format(time.RFC3339))}
 	}
 	return work.Fault{}
-}
-
-// PausedUntil returns when exports from a registry host resume, or the zero time if they are not paused.
-func PausedUntil(store *v1alpha1.ImageStore, host string) time.Time {
-	for _, paused := range store.Status.PausedRegistries {
-		if paused.Host == host {
-			return paused.Until.Time
-		}
-	}
-	return time.Time{}
 }

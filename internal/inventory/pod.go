@@ -30,8 +30,8 @@ type Pod struct {
 	Owner types.UID
 	// Gates are the names of the pod's scheduling gates.
 	Gates []string
-	// Bound is true if the pod has a node.
-	Bound bool
+	// Node is empty until the pod is bound to one.
+	Node string
 	// Mirror is true if the pod only reflects a kubelet's static pod.
 	Mirror bool
 	// EndedAt is zero until the pod has succeeded or failed.
@@ -144,7 +144,7 @@ func (p Parser) summariseAfter(last *Pod, source *corev1.Pod) *Pod {
 			Labels: source.Labels, CreationTimestamp: source.CreationTimestamp,
 		},
 		Images:  p.imagesOf(last, source),
-		Bound:   source.Spec.NodeName != "",
+		Node:    source.Spec.NodeName,
 		EndedAt: endOf(source),
 	}
 	if owner := metav1.GetControllerOfNoCopy(source); owner != nil {

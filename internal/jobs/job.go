@@ -7,6 +7,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -50,8 +51,11 @@ func formatSubjects(subjects []Subject) string {
 }
 
 // Subjects returns those of the Request.
-func (j *Job) Subjects() (subjects []Subject) {
-	for field := range strings.FieldsSeq(j.Object.Annotations[annotationSubjects]) {
+func (j *Job) Subjects() []Subject { return SubjectsOf(j.Object) }
+
+// SubjectsOf is Job.Subjects for the metadata of a Kubernetes Job.
+func SubjectsOf(job metav1.Object) (subjects []Subject) {
+	for field := range strings.FieldsSeq(job.GetAnnotations()[annotationSubjects]) {
 		name, version, _ := strings.Cut(field, "@")
 		subjects = append(subjects, Subject{Name: name, Version: version})
 	}

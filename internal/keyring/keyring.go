@@ -34,6 +34,9 @@ func newEntry(key string, credential work.Credential) (Entry, bool) {
 	return Entry{address.Hostname(), address.Port(), strings.TrimPrefix(prefix, "/"), credential}, true
 }
 
+// Credential returns the entry's credential.
+func (e Entry) Credential() work.Credential { return e.credential }
+
 func (e Entry) key() string {
 	return strings.TrimSuffix(e.host+":"+e.port, ":") + strings.TrimSuffix("/"+e.pathPrefix, "/")
 }

@@ -46,18 +46,6 @@ func LoadPlatforms(ctx context.Context, root *Manifest, fetch Fetch, platforms [
 	return Load(ctx, root, fetch)
 }
 
-// Covers reports whether the graph has all that LoadPlatforms would load for the platforms.
-func (g *Graph) Covers(ctx context.Context, platforms []string) bool {
-	kept := g.Manifests()
-	_, err := LoadPlatforms(ctx, g.Root, func(_ context.Context, d digest.Digest) (*Manifest, error) {
-		if i := slices.IndexFunc(kept, func(m *Manifest) bool { return m.Digest == d }); i >= 0 {
-			return kept[i], nil
-		}
-		return nil, fmt.Errorf("%s was omitted", d)
-	}, platforms, func(digest.Digest) bool { return false })
-	return err == nil
-}
-
 // attestsOnlyUnwanted reports whether child is an attestation of a sibling that every entry of the index leaves
 // out.
 func attestsOnlyUnwanted(index *Manifest, child ocispec.Descriptor, unwanted func(ocispec.Descriptor) bool) (attests bool) {
@@ -86,7 +74,12 @@ func hasPlatform(child ocispec.Descriptor) bool {
 // The matchers of containerd/platforms would select other images: they resolve aliases such as x86_64, read a
 // missing variant as one default variant, and fall back from amd64 to 386 and from arm64 to arm.
 func runsOn(p *ocispec.Platform, name string) bool {
+	wanted := parsePlatform(name)
+	return p.OS == wanted.OS && p.Architecture == wanted.Architecture && (wanted.Variant == "" || p.Variant <= wanted.Variant)
+}
+
+func parsePlatform(name string) *ocispec.Platform {
 	system, rest, _ := strings.Cut(name, "/")
 	architecture, variant, _ := strings.Cut(rest, "/")
-	return p.OS == system && p.Architecture == architecture && (variant == "" || p.Variant <= variant)
+	return &ocispec.Platform{OS: system, Architecture: architecture, Variant: variant}
 }

@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/opencontainers/go-digest"
@@ -24,6 +25,8 @@ type Graph struct {
 	Blobs []ocispec.Descriptor
 	// Omitted are the children that were left out, in order of digest.
 	Omitted []digest.Digest
+	// Missing are those of Omitted that were wanted, but for which the Fetch returned an error of AsMissing.
+	Missing []MissingChild
 
 	manifests []*Manifest
 }
@@ -46,11 +49,11 @@ type Omit func(index *Manifest, child ocispec.Descriptor) bool
 
 // LoadPart fetches the manifests below root that are not omitted.
 func LoadPart(ctx context.Context, root *Manifest, fetch Fetch, omit Omit) (*Graph, error) {
-	all, err := fetchAll(ctx, root, fetch, omit)
+	all, missing, err := fetchAll(ctx, root, fetch, omit)
 	if err != nil {
 		return nil, err
 	}
-	graph := &Graph{Root: root}
+	graph := &Graph{Root: root, Missing: missing}
 	graph.addPostOrder(root, all, map[digest.Digest]bool{})
 	slices.Sort(graph.Omitted)
 	graph.Omitted = slices.Compact(graph.Omitted)
@@ -61,14 +64,19 @@ func LoadPart(ctx context.Context, root *Manifest, fetch Fetch, omit Omit) (*Gra
 }
 
 // Has reports whether a manifest is part of the graph.
-func (g *Graph) Has(d digest.Digest) bool {
-	return slices.ContainsFunc(g.manifests, func(m *Manifest) bool { return m.Digest == d })
+func (g *Graph) Has(d digest.Digest) bool { return g.find(d) != nil }
+
+func (g *Graph) find(d digest.Digest) *Manifest {
+	if i := slices.IndexFunc(g.manifests, func(m *Manifest) bool { return m.Digest == d }); i >= 0 {
+		return g.manifests[i]
+	}
+	return nil
 }
 
 // Manifests lists children before their parents.
 func (g *Graph) Manifests() []*Manifest { return slices.Clone(g.manifests) }
 
-func fetchAll(ctx context.Context, root *Manifest, fetch Fetch, omit Omit) (map[digest.Digest]*Manifest, error) {
+func fetchAll(ctx context.Context, root *Manifest, fetch Fetch, omit Omit) (_ map[digest.Digest]*Manifest, missing []MissingChild, _ error) {
 	all := map[digest.Digest]*Manifest{root.Digest: root}
 	named := map[digest.Digest]bool{root.Digest: true}
 	bytes := int64(len(root.Body))
@@ -78,7 +86,7 @@ func fetchAll(ctx context.Context, root *Manifest, fetch Fetch, omit Omit) (map[
 		for _, parent := range parents {
 			for _, child := range parent.Children {
 				if named[child.Digest] = true; len(named) > MaxManifests {
-					return nil, TooLarge.Errorf("the index is over the limit of %d manifests", MaxManifests)
+					return nil, nil, TooLarge.Errorf("the index is over the limit of %d manifests", MaxManifests)
 				}
 				if _, seen := all[child.Digest]; !seen && !omit(parent, child) {
 					all[child.Digest] = nil
@@ -88,24 +96,27 @@ func fetchAll(ctx context.Context, root *Manifest, fetch Fetch, omit Omit) (map[
 			}
 		}
 		if depth > MaxDepth {
-			return nil, TooLarge.Errorf("the index is over the limit of %d levels of children", MaxDepth)
+			return nil, nil, TooLarge.Errorf("the index is over the limit of %d levels of children", MaxDepth)
 		}
 		if bytes > MaxGraphBytes {
-			return nil, TooLarge.Errorf("the index is over the limit of %d MiB of manifests", MaxGraphBytes>>20)
+			return nil, nil, TooLarge.Errorf("the index is over the limit of %d MiB of manifests", MaxGraphBytes>>20)
 		}
-		var err error
-		if parents, err = fetchLevel(ctx, wanted, fetch); err != nil {
-			return nil, err
+		level, lacking, err := fetchLevel(ctx, wanted, fetch)
+		if err != nil {
+			return nil, nil, err
 		}
-		for _, m := range parents {
+		for _, m := range level {
 			all[m.Digest] = m
 		}
+		parents = level
+		missing = append(missing, lacking...)
 	}
-	return all, nil
+	return all, missing, nil
 }
 
-func fetchLevel(ctx context.Context, wanted []ocispec.Descriptor, fetch Fetch) ([]*Manifest, error) {
+func fetchLevel(ctx context.Context, wanted []ocispec.Descriptor, fetch Fetch) ([]*Manifest, []MissingChild, error) {
 	level := make([]*Manifest, len(wanted))
+	missing := make([]MissingChild, len(wanted))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelFetches)
 	for i, child := range wanted {
@@ -113,10 +124,16 @@ func fetchLevel(ctx context.Context, wanted []ocispec.Descriptor, fetch Fetch) (
 			if level[i], err = fetch(ctx, child.Digest); err == nil && int64(len(level[i].Body)) != child.Size {
 				return Invalid.Errorf("manifest %s has %d bytes, but its index says %d", child.Digest, len(level[i].Body), child.Size)
 			}
+			if lacking, ok := errors.AsType[missingError](err); ok {
+				missing[i] = MissingChild{child, lacking.error}
+				return nil
+			}
 			return err
 		})
 	}
-	return level, group.Wait()
+	err := group.Wait()
+	return slices.DeleteFunc(level, func(m *Manifest) bool { return m == nil }),
+		slices.DeleteFunc(missing, func(child MissingChild) bool { return child.Cause == nil }), err
 }
 
 // addPostOrder adds m to the graph after its children, and records the children that were omitted.

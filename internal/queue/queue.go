@@ -55,12 +55,12 @@ func classOf(image *v1alpha1.ClusterImage, now time.Time) class {
 func (it Item) Urgent() bool { return it.class != plainRetry }
 
 // Due returns the waiting images that may be exported now, sorted by priority, and sets the timer for the others.
-func Due(waiting []*v1alpha1.ClusterImage, store *v1alpha1.ImageStore, timer *kube.Timer) (items []Item) {
+func Due(waiting []*v1alpha1.ClusterImage, timer *kube.Timer) (items []Item) {
 	for _, image := range waiting {
 		if !isDue(image, timer) {
 			continue
 		}
-		if ref, err := imageref.Parse(image.Spec.Image); err == nil && imagestate.PausedUntil(store, ref.Host).IsZero() {
+		if ref, err := imageref.Parse(image.Spec.Image); err == nil {
 			items = append(items, Item{Image: image, Ref: ref, class: classOf(image, timer.Now)})
 		}
 	}

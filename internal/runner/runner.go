@@ -47,17 +47,17 @@ func WithOrder[T any](run func(context.Context, *Session, T) (work.Report, error
 
 // Run answers an encoded order with the Func of its kind. If ctx ends early, the report has what was finished by then.
 func Run(ctx context.Context, kinds map[string]Func, encodedOrder []byte, logger *log.Logger) work.Report {
-	report, err := run(ctx, kinds, encodedOrder, logger)
+	session := &Session{Log: log.New(unmarkedWriter{logger}, "", 0), events: logger, encodedOrder: encodedOrder}
+	report, err := run(ctx, kinds, session)
 	if err != nil && ctx.Err() == nil {
-		logger.Print(err)
+		session.Log.Print(err)
 		report.Fault = FaultOf(err)
 	}
 	return report
 }
 
-func run(ctx context.Context, kinds map[string]Func, encodedOrder []byte, logger *log.Logger) (_ work.Report, err error) {
-	session := &Session{Log: logger, encodedOrder: encodedOrder}
-	if session.Order, err = work.DecodeOrder(encodedOrder); err != nil {
+func run(ctx context.Context, kinds map[string]Func, session *Session) (_ work.Report, err error) {
+	if session.Order, err = work.DecodeOrder(session.encodedOrder); err != nil {
 		return work.Report{}, InvalidOrder.Errorf("%w", err)
 	}
 	if session.roots, err = httpx.Roots(session.TrustedCA); err != nil {

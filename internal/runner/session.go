@@ -19,6 +19,7 @@ type Session struct {
 	Backend backend.Backend
 	Log     *log.Logger
 
+	events       *log.Logger
 	encodedOrder []byte
 	roots        *x509.CertPool
 

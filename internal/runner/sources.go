@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -62,11 +63,22 @@ func WithCredentials[T any](ctx context.Context, registries work.Registries, ref
 	return result, err
 }
 
-// PauseFor returns nil unless the error says that the image's registry has limited its rate.
-func PauseFor(ref imageref.Ref, err error) *work.Pause {
+// maxPausedLogins leaves most of a report to the result. Further credentials meet the limit again in a later Job.
+const maxPausedLogins = 16
+
+// AddPause returns a Job's pause, which may be nil, with an image's credentials added if the error says that its
+// registry has limited their rate. All images of a Job are of one registry.
+func AddPause(pause *work.Pause, ref imageref.Ref, loginID string, err error) *work.Pause {
 	until, paused := source.PausedUntil(err)
 	if !paused {
-		return nil
+		return pause
 	}
-	return &work.Pause{Host: ref.Host, Seconds: int(time.Until(until).Seconds()) + 1}
+	pause = cmp.Or(pause, &work.Pause{Host: ref.Host, Logins: map[string]int{}})
+	login := cmp.Or(loginID, work.Anonymous)
+	seconds := max(int(time.Until(until).Seconds())+1, 1)
+	if earlier, listed := pause.Logins[login]; listed || len(pause.Logins) < maxPausedLogins {
+		pause.Logins[login] = max(earlier, seconds)
+		pause.Seconds = max(pause.Seconds, seconds)
+	}
+	return pause
 }

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -34,14 +35,24 @@ func (s *Store) Find(ctx context.Context, ref imageref.Ref) (Image, error) {
 }
 
 // Salvage is like Find for a digest that has no hold any more but has not been pruned. Without the hold,
-// the image has no attachments and does not count as public.
+// the image has no attachments and does not count as public, and the children that are not stored are Missing.
 func (s *Store) Salvage(ctx context.Context, ref imageref.Ref, platforms []string) (Image, error) {
 	l := lookup{s, ref}
 	root, err := l.manifest(ctx, ref.Digest)
 	if err != nil {
 		return Image{}, err
 	}
-	graph, err := manifest.LoadPlatforms(ctx, root, l.manifest, platforms, func(digest.Digest) bool { return false })
+	fetch := func(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) {
+		m, err := l.manifest(ctx, d)
+		if errors.Is(err, ErrNotFound) {
+			return nil, manifest.AsMissing(err)
+		}
+		return m, err
+	}
+	graph, err := manifest.LoadPlatforms(ctx, root, fetch, platforms, func(digest.Digest) bool { return false })
+	if err == nil {
+		err = graph.CheckMissing(platforms)
+	}
 	if err != nil {
 		return Image{}, err
 	}

@@ -3,6 +3,7 @@
 package storestate
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -10,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
-	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -82,15 +82,23 @@ func Failed(store *v1alpha1.ImageStore, fault work.Fault, fingerprint string, no
 	status.NextProbeAt = &metav1.Time{Time: now.Add(min(max(failingFor/2, shortestProbeDelay), longestProbeDelay))}
 }
 
-// Pause keeps Jobs away from a registry that has limited its rate.
+// Pause keeps credentials away from a registry that has limited their rate. It shortens no pause.
 func Pause(store *v1alpha1.ImageStore, pause work.Pause, now time.Time) {
-	until := now.Add(time.Duration(pause.Seconds) * time.Second)
-	if until.Before(imagestate.PausedUntil(store, pause.Host)) {
-		return
+	logins := pause.Logins
+	if len(logins) == 0 {
+		logins = map[string]int{"": pause.Seconds}
 	}
-	paused := slices.DeleteFunc(store.Status.PausedRegistries, func(r v1alpha1.PausedRegistry) bool { return r.Host == pause.Host })
-	paused = append(paused, v1alpha1.PausedRegistry{Host: pause.Host, Until: metav1.Time{Time: until}})
-	slices.SortFunc(paused, func(a, b v1alpha1.PausedRegistry) int { return b.Until.Compare(a.Until.Time) })
+	paused := store.Status.PausedRegistries
+	for _, login := range slices.Sorted(maps.Keys(logins)) {
+		until := metav1.NewTime(now.Add(time.Duration(logins[login]) * time.Second))
+		i := slices.IndexFunc(paused, func(r v1alpha1.PausedRegistry) bool { return r.Host == pause.Host && r.Login == login })
+		if i < 0 {
+			paused = append(paused, v1alpha1.PausedRegistry{Host: pause.Host, Login: login, Until: until})
+		} else if paused[i].Until.Before(&until) {
+			paused[i].Until = until
+		}
+	}
+	slices.SortStableFunc(paused, func(a, b v1alpha1.PausedRegistry) int { return b.Until.Compare(a.Until.Time) })
 	store.Status.PausedRegistries = paused[:min(len(paused), maxPaused)]
 }
 

@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/credentials"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/jobs"
@@ -58,6 +59,15 @@ func (s *Store) Images(ctx context.Context, index string) ([]v1alpha1.ClusterIma
 // Has reports whether the image is exported to this store.
 func (s *Store) Has(image *v1alpha1.ClusterImage) bool {
 	return imagestate.Exported(image, s.ImageStore)
+}
+
+// Paused reports whether the image's credentials wait out a rate limit of its registry.
+func (s *Store) Paused(ctx context.Context, image *v1alpha1.ClusterImage) (bool, error) {
+	until, err := s.Cluster.Credentials.PausedUntil(ctx, image, s.ImageStore)
+	if !until.IsZero() {
+		s.RequeueAt(s.Now.Add(credentials.PauseRecheck)) // one of its Secrets may get other credentials
+	}
+	return !until.IsZero(), err
 }
 
 // ParallelWrites bounds the status writes that one reconcile has in flight.

@@ -11,6 +11,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
@@ -34,7 +35,9 @@ type Exporter struct {
 // Exported is the result of a successful export.
 type Exported struct {
 	store.Hold
-	// SourceError is set when the registry failed but the store already had the complete image.
+	// Missing are the children of the image's indexes that were wanted, but that neither the registry nor the store has.
+	Missing []manifest.MissingChild
+	// SourceError is set when the registry failed, and the image is held as the store or a mirror had it.
 	SourceError error
 	// AttachmentError is set when the image is held, but maybe not with all of its attachments.
 	AttachmentError error
@@ -66,10 +69,19 @@ func (e *Exporter) ExportAs(ctx context.Context, ref imageref.Ref, d digest.Dige
 // of it, it tries again at the original registry.
 func (e *Exporter) copyOrFallBack(ctx context.Context, ref imageref.Ref, image *source.Image, credentials []source.Credential) (Exported, error) {
 	exported, err := e.copy(ctx, ref, image)
-	if source.Gone(err) && image.Mirrored {
-		if whole, originErr := e.Source.ResolveAtOrigin(ctx, ref.At(image.Root.Digest), credentials); originErr == nil {
-			return e.copy(ctx, ref, whole)
+	if !image.Mirrored || !source.Gone(err) && len(exported.Missing) == 0 {
+		return exported, err
+	}
+	origin, originErr := e.Source.ResolveAtOrigin(ctx, ref.At(image.Root.Digest), credentials)
+	if originErr == nil {
+		var whole Exported
+		if whole, originErr = e.copy(ctx, ref, origin); originErr == nil || err != nil || !source.Gone(originErr) {
+			return whole, originErr
 		}
+	}
+	// The mirror's part is all that nodes can pull, but the rest is worth another try unless the registry lacks it too.
+	if reason := fault.ReasonOf(originErr); err == nil && reason != source.NotFound && reason != source.NodeLocal {
+		exported.SourceError = originErr
 	}
 	return exported, err
 }
@@ -90,7 +102,8 @@ func (e *Exporter) copyWith(ctx context.Context, w *store.Writer, ref imageref.R
 	export := &imageExport{Exporter: e, writer: w, ref: ref, from: image.Repository}
 	// Read the earlier hold lazily: unless it decides which children to load, that overlaps with the blobs.
 	earlier := sync.OnceValues(func() (store.Hold, error) { return e.Store.Held(ctx, ref, image.Root.Digest, e.Holder) })
-	graph, err := manifest.LoadPlatforms(ctx, image.Root, e.manifests(ref, image.Repository), e.Platforms, func(child digest.Digest) bool {
+	lacking := &gaps{image: image}
+	graph, err := manifest.LoadPlatforms(ctx, image.Root, lacking.tolerate(e.manifests(ref, image.Repository)), e.Platforms, func(child digest.Digest) bool {
 		held, _ := earlier() // an error ends the export below
 		return held.Digest != "" && !slices.Contains(held.Omitted, child)
 	})
@@ -98,9 +111,12 @@ func (e *Exporter) copyWith(ctx context.Context, w *store.Writer, ref imageref.R
 	if err != nil {
 		return Exported{}, err
 	}
+	if err := graph.CheckMissing(e.Platforms); err != nil { // before any layer is fetched
+		return Exported{}, err
+	}
 	attachments := &attacher{imageExport: export}
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.Go(func() error { return export.blobs(groupCtx, graph) })
+	group.Go(func() error { return lacking.copyBlobs(groupCtx, export, graph) })
 	group.Go(func() error {
 		held, err := earlier()
 		if err != nil {
@@ -111,8 +127,12 @@ func (e *Exporter) copyWith(ctx context.Context, w *store.Writer, ref imageref.R
 	if err := group.Wait(); err != nil {
 		return Exported{}, err
 	}
+	held, _ := earlier()
+	if graph, err = lacking.remainder(ctx, graph, e.Platforms, held); err != nil {
+		return Exported{}, err
+	}
 	hold, err := w.Commit(ctx, ref, store.Image{Graph: graph, Attached: attachments.attached, Public: image.Public}, e.Holder)
-	return Exported{Hold: hold, AttachmentError: attachmentError(attachments.failures...)}, err
+	return Exported{Hold: hold, Missing: graph.Missing, AttachmentError: attachmentError(attachments.failures...)}, err
 }
 
 // manifests returns a Fetch for ref's repository. It prefers stored copies, because registries count
@@ -135,12 +155,14 @@ type imageExport struct {
 }
 
 func (e *imageExport) blobs(ctx context.Context, graph *manifest.Graph) error {
-	return eachBlob(ctx, graph.Blobs, func(ctx context.Context, blob ocispec.Descriptor) error {
-		return e.fallBackToDescriptor(ctx, blob, e.exportBlob(ctx, blob))
-	})
+	return eachBlob(ctx, graph.Blobs, e.blob)
 }
 
-// adopt is the fallback for an image that its registry no longer serves. If the store already has all of
+func (e *imageExport) blob(ctx context.Context, blob ocispec.Descriptor) error {
+	return e.fallBackToDescriptor(ctx, blob, e.exportBlob(ctx, blob))
+}
+
+// adopt is the fallback for an image that its registry no longer serves. If the store already has
 // it, it adds a hold for this holder. Otherwise it returns sourceError.
 func (e *Exporter) adopt(ctx context.Context, ref, wanted imageref.Ref, sourceError error) (exported Exported, err error) {
 	err = e.Store.Write(ctx, func(w *store.Writer) error {
@@ -162,11 +184,16 @@ func (e *Exporter) adoptWith(ctx context.Context, w *store.Writer, ref, wanted i
 		return Exported{}, fmt.Errorf("%w; the stored copy is damaged too", sourceError)
 	case err != nil:
 		return Exported{}, err
-	case len(e.Platforms) > 0 && !image.Covers(ctx, e.Platforms): // if all platforms are wanted, some are better than none
+	}
+	part, err := image.For(ctx, e.Platforms)
+	if err != nil {
+		return Exported{}, err
+	}
+	if part.CheckMissing(e.Platforms) != nil {
 		return Exported{}, fmt.Errorf("%w; the stored copy lacks platforms that are wanted", sourceError)
 	}
 	hold, err := w.Commit(ctx, ref, image, e.Holder)
-	return Exported{Hold: hold, SourceError: sourceError, AttachmentError: attachmentError(image.Damage)}, err
+	return Exported{Hold: hold, Missing: part.Missing, SourceError: sourceError, AttachmentError: attachmentError(image.Damage)}, err
 }
 
 // salvage finds an image that is still stored but has no hold. It fails if this holder does have a hold,

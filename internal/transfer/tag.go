@@ -103,9 +103,13 @@ func (e *Exporter) loadUpstream(ctx context.Context, ref imageref.Ref, credentia
 	return e.loadPresent(ctx, ref, image)
 }
 
-// loadPresent loads the manifests of an image. If one is missing there is nothing to compare, and it returns nil.
+// loadPresent loads the manifests of an image. It returns nil if too many are missing for the image to be exported.
 func (e *Exporter) loadPresent(ctx context.Context, ref imageref.Ref, image *source.Image) (*manifest.Graph, error) {
-	graph, err := manifest.LoadPlatforms(ctx, image.Root, e.manifests(ref, image.Repository), e.Platforms, func(digest.Digest) bool { return false })
+	lacking := &gaps{image: image}
+	graph, err := manifest.LoadPlatforms(ctx, image.Root, lacking.tolerate(e.manifests(ref, image.Repository)), e.Platforms, func(digest.Digest) bool { return false })
+	if err == nil {
+		graph, err = lacking.remainder(ctx, graph, e.Platforms, store.Hold{})
+	}
 	if fault.ReasonOf(err) == source.NotFound {
 		return nil, nil
 	}

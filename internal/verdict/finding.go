@@ -3,6 +3,7 @@ package verdict
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -38,13 +39,16 @@ func stateOf(cluster *inventory.Inventory, f Finding) string {
 		return ""
 	}
 	store := cluster.Store(f.Store)
-	switch blocked := imagestate.Obstacle(store, f.Ref.Host); {
+	switch blocked := imagestate.Obstacle(store); {
 	case blocked.Reason != "":
 		return fmt.Sprintf("Pending: ImageStore %s %s", f.Store, strings.TrimSuffix(blocked.Message, "."))
 	case store.JobsStuck() != nil:
 		return "Pending: " + strings.TrimSuffix(store.JobsStuck().Message, ".")
 	case f.ClusterImage != nil && imagestate.Restored(f.ClusterImage):
 		return "Pending: its status was restored from a backup, and a Job has yet to check it"
+	case slices.ContainsFunc(store.Status.PausedRegistries, func(paused v1alpha1.PausedRegistry) bool { return paused.Host == f.Ref.Host }):
+		// Admission reads no Secret, and so cannot tell which credentials the image has.
+		return fmt.Sprintf("Pending: ImageStore %s takes nothing from %s with some logins for now, because of its rate limit", f.Store, f.Ref.Host)
 	}
 	return stateStarting
 }

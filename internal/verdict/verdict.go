@@ -64,7 +64,7 @@ func excuseFor(cluster *inventory.Inventory, rules *policy.Policy, namespace str
 // CanWait reports whether a new pod can be given a scheduling gate instead of being denied. It cannot if
 // it already has a node, or has an invalid image, which no export would ever fix.
 func CanWait(cluster *inventory.Inventory, rules *policy.Policy, pod *inventory.Pod, blocking []Finding) bool {
-	return rules.Spec.Mode == v1alpha1.ModeWait && cluster.PatchPods && !pod.Bound &&
+	return rules.Spec.Mode == v1alpha1.ModeWait && cluster.PatchPods && pod.Node == "" &&
 		!slices.ContainsFunc(blocking, func(f Finding) bool { return f.Err != nil })
 }
 

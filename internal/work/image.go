@@ -20,6 +20,8 @@ type Image struct {
 	KeepAfter int64 `json:"keepAfter,omitempty"`
 	// Credentials match this image and are tried in turn.
 	Credentials []Credential `json:"logins,omitempty"`
+	// LoginID names the Credentials in a Pause.
+	LoginID string `json:"loginID,omitempty"`
 }
 
 // Keep chooses among the holds on a tag.
@@ -39,6 +41,8 @@ type Answer struct {
 	Digest    string   `json:"digest,omitempty"`
 	Size      int64    `json:"size,omitempty"`
 	Platforms []string `json:"platforms,omitempty"`
+	// Missing is nil if the store has all that was wanted.
+	Missing *Missing `json:"missing,omitempty"`
 	// Public says that anyone could pull the image.
 	Public bool `json:"public,omitempty"`
 	// Fault beside a Digest is AttachmentFailed, or else says that the source failed and the store had the image.
@@ -49,4 +53,12 @@ type Answer struct {
 	Distinct bool `json:"distinct,omitempty"`
 	// Absent says that the store does not hold an image that failed, or not whole.
 	Absent bool `json:"absent,omitempty"`
+}
+
+// Missing is what an image's index lists and its registry lacks.
+type Missing struct {
+	Platforms    []string `json:"platforms,omitempty"`
+	Attestations int32    `json:"attestations,omitempty"`
+	// Others counts the manifests that are neither attestations nor in Platforms.
+	Others int32 `json:"others,omitempty"`
 }

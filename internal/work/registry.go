@@ -21,11 +21,17 @@ type Mirror struct {
 	Credentials []Credential `json:"logins,omitempty"`
 }
 
-// Pause asks the manager to start no Job for a registry for a while.
+// Pause asks the manager to keep some credentials away from a registry for a while.
 type Pause struct {
-	Host    string `json:"host"`
-	Seconds int    `json:"seconds"`
+	Host string `json:"host"`
+	// Seconds is the longest of the pauses. It applies to the whole host if Logins is empty.
+	Seconds int `json:"seconds"`
+	// Logins has the seconds for each LoginID of the order, or Anonymous, that has met the limit.
+	Logins map[string]int `json:"logins,omitempty"`
 }
+
+// Anonymous stands in a Pause for the images that have no LoginID.
+const Anonymous = "anonymous"
 
 // Credential is a registry credential.
 type Credential struct {

@@ -60,6 +60,7 @@ type Image struct {
 	KeepAfter   int64             `json:"keepAfter,omitempty"`
 	Namespaces  []string          `json:"namespaces,omitempty"`
 	Credentials []work.Credential `json:"logins,omitempty"`
+	LoginID     string            `json:"loginID,omitempty"`
 }
 
 // Snapshot describes the snapshot of an order.

@@ -134,7 +134,8 @@ spec:
                 description: |-
                   Ready is true while the phase is Exported; otherwise its message says what the image waits for or why it
                   failed. LastCopy is present, and true, if the image can no longer be pulled from its registry, so the store
-                  may have the only copy.
+                  may have the only copy. Waiting is present, and true, while the image's Job has been waiting for a registry or
+                  the store for more than a few seconds.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -336,6 +337,27 @@ spec:
                   few hours: it is at most six hours old while a pod that an ImagePolicy selects uses the image.
                 format: date-time
                 type: string
+              missing:
+                description: |-
+                  The parts of the image's index that are wanted but not stored, because the registry did not have them at the
+                  last export. Absent if there are none. A later export stores those that have appeared.
+                properties:
+                  attestations:
+                    description: The number of missing attestations.
+                    format: int32
+                    type: integer
+                  others:
+                    description: 'The number of other missing manifests: those that
+                      name no platform, and platforms that are not listed.'
+                    format: int32
+                    type: integer
+                  platforms:
+                    description: The missing platforms, as in linux/arm64; at most
+                      16 are listed.
+                    items:
+                      type: string
+                    type: array
+                type: object
               move:
                 description: |-
                   Working state of the imagevault manager; do not rely on it. Why the next or current export may point the
@@ -356,8 +378,8 @@ spec:
               phase:
                 description: |-
                   How far the backup has come. Pending: the image waits for a Job. Exporting: a Job has been assigned to copy
-                  it. Exported: the store has all of it. Failed: the last attempt failed. Exported and Failed stay while a Job
-                  tries the image again. The Ready condition gives the details.
+                  it. Exported: the store has all of it, except what missing lists. Failed: the last attempt failed. Exported
+                  and Failed stay while a Job tries the image again. The Ready condition gives the details.
                 enum:
                 - Pending
                 - Exporting

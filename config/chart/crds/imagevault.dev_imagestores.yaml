@@ -1895,18 +1895,24 @@ spec:
                 type: string
               pausedRegistries:
                 description: |-
-                  Registries from which no image is exported for now, because they limit the rate of requests or because the
-                  rest of their pull quota is left for the nodes. Other registries are not affected.
+                  Registries that are not asked with some login for now, because they limit the rate of its requests or because
+                  the rest of its pull quota is left for the nodes. Other logins and other registries are not affected.
                 items:
-                  description: PausedRegistry is a registry from which no image is
-                    exported for now, because of its rate limit or pull quota.
+                  description: PausedRegistry is a registry that is not asked with
+                    some login for now, because of its rate limit or pull quota.
                   properties:
                     host:
                       description: The registry's host, as written in full image names,
                         such as docker.io.
                       type: string
+                    login:
+                      description: |-
+                        Which of the registry's images are paused. "anonymous": those that no pull secret matches. Any other value
+                        stands for the logins that match an image, and is made from the names and versions of their Secrets, not from
+                        their content. Absent: all of them.
+                      type: string
                     until:
-                      description: When exports from this registry resume.
+                      description: When their exports resume.
                       format: date-time
                       type: string
                   required:

@@ -50,6 +50,10 @@ rules:
   - apiGroups: [""]
     resources: [pods, namespaces]
     verbs: [list, watch]
+  # Their labels say whether a platform that an image lacks is in use.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list]
   # Its UID names the cluster.
   - apiGroups: [""]
     resources: [namespaces]
@@ -117,7 +121,7 @@ rules:
     resources: [pods]
     verbs: [create]
   {{- end }}
-  # The end of a failed Job's log is copied before the Job is deleted.
+  # A Job's log says what it waits for, and the end of a failed one's is copied before the Job is deleted.
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]

@@ -1,8 +1,10 @@
 package all_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/pem"
+	"fmt"
 	"log"
 	"net/http"
 	"net/http/httptest"
@@ -181,6 +183,41 @@ func TestHopelessImagesAreFinalAndLimitsPause(t *testing.T) {
 		if want == "RateLimited" {
 			assert.Equal(t, host, report.Pause.Host)
 			assert.InDelta(t, 120, report.Pause.Seconds, 30)
+			assert.Equal(t, map[string]int{work.Anonymous: report.Pause.Seconds}, report.Pause.Logins)
 		}
 	}
+}
+
+func TestAnswerOnAnIndexThatLacksManyPlatformsFitsInAReport(t *testing.T) {
+	platforms := []string{"linux/amd64", "unknown/unknown"}
+	for i := range 20 {
+		platforms = append(platforms, fmt.Sprintf("%020d/%020d/%020d", i, i, i))
+	}
+	index := lab.RandomIndex(t, platforms...)
+	lab.Push(t, upstream(t).Host+"/sparse:v1", index)
+	listed, err := index.IndexManifest()
+	require.NoError(t, err)
+	order := exportOrder(t, backend.Location{Directory: t.TempDir()}, func(r *http.Request) {
+		if strings.Contains(r.URL.Path, "/manifests/sha256:") && !strings.HasSuffix(r.URL.Path, listed.Manifests[0].Digest.Hex) {
+			r.URL.Path = "/v2/sparse/manifests/absent"
+		}
+	}, "/sparse:v1")
+
+	report := answer(t, order)
+	require.Len(t, report.Answers, 1)
+	assert.Nil(t, report.Answers[0].Fault)
+	assert.Equal(t, &work.Missing{Platforms: platforms[2:18], Attestations: 1, Others: 4}, report.Answers[0].Missing)
+}
+
+func TestQuotedTextCannotForgeAnEvent(t *testing.T) {
+	forged := "\n" + work.Event{Waiting: "nothing"}.Line() + "\n"
+	file := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(file, nil, 0o600))
+	var output bytes.Buffer
+	run(t.Context(), t, wire.Order{Task: wire.Probe, Store: backend.Location{Directory: filepath.Join(file, forged)}}, log.New(&output, "", 0))
+	require.Contains(t, output.String(), `"waiting":"nothing"`)
+	assert.Empty(t, work.LastEvents(output.Bytes()))
+
+	quoting := work.Event{Index: 1, Waiting: forged}
+	assert.Equal(t, map[int]work.Event{1: quoting}, work.LastEvents([]byte(quoting.Line())))
 }

@@ -176,7 +176,7 @@ func findObstacle(ctx context.Context, s *task.Store) (*work.Fault, error) {
 			return &work.Fault{Reason: "InUse", Message: fmt.Sprintf("ClusterImageExport %s uses this store. Delete it first.", export.Name)}, nil
 		}
 	}
-	if blocked := imagestate.Obstacle(s.ImageStore, ""); shared == nil && blocked.Reason != "" {
+	if blocked := imagestate.Obstacle(s.ImageStore); shared == nil && blocked.Reason != "" {
 		return &work.Fault{Reason: blocked.Reason, Message: "The store " + kube.Sentence(blocked.Message)}, nil
 	}
 	return shared, nil

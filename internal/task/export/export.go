@@ -1,9 +1,10 @@
 // Package export copies images from their registries into a store. This file gives due images to Jobs, job.go is
-// what such a Job does, and finish.go records its answers.
+// what such a Job does, follow.go shows what it waits for, and finish.go records its answers.
 package export
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/opencontainers/go-digest"
@@ -38,7 +39,7 @@ func (*Task) Kinds() []task.Kind { return []task.Kind{kind} }
 // Install implements task.Installer.
 func (t *Task) Install(_ context.Context, mgr ctrl.Manager, cluster *task.Cluster, _ *builder.Builder) error {
 	t.meters = newMeters(cluster.Metrics)
-	return installImageReconciler(mgr, cluster)
+	return errors.Join(installImageReconciler(mgr, cluster), installFollower(mgr, cluster))
 }
 
 // Plan spreads the due images over the free slots.
@@ -48,10 +49,10 @@ func (*Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (plan ta
 		return task.Plan{}, err
 	}
 	if slots.Free <= 0 {
-		plan.Urgent = slots.Preemptible && slices.ContainsFunc(queue.Due(waiting, s.ImageStore, &s.Timer), queue.Item.Urgent)
+		plan.Urgent = slots.Preemptible && slices.ContainsFunc(queue.Due(waiting, &s.Timer), queue.Item.Urgent)
 		return plan, nil
 	}
-	for _, batch := range queue.Batches(queue.Due(waiting, s.ImageStore, &s.Timer), shares, slots.Free, slots.Reserved, s.Now) {
+	for _, batch := range queue.Batches(queue.Due(waiting, &s.Timer), shares, slots.Free, slots.Reserved, s.Now) {
 		job := kind.NewJob(nil)
 		job.Claim = func(ctx context.Context, request *jobs.Request) (bool, error) {
 			return claimBatch(ctx, s, request, batch)
@@ -76,7 +77,11 @@ func readQueue(ctx context.Context, s *task.Store) (waiting []*v1alpha1.ClusterI
 	for i := range images {
 		switch image := &images[i]; {
 		case image.Status.Job == "":
-			if len(releasing) == 0 || !releasing.Has(task.Repository(image)) {
+			paused, err := s.Paused(ctx, image)
+			if err != nil {
+				return nil, nil, err
+			}
+			if !paused && (len(releasing) == 0 || !releasing.Has(task.Repository(image))) {
 				waiting = append(waiting, image)
 			}
 		case slices.ContainsFunc(s.Active, func(job *jobs.Job) bool { return job.Name() == image.Status.Job }):
@@ -165,6 +170,10 @@ func prepareClaim(ctx context.Context, s *task.Store, item queue.Item, job strin
 			return claim{}, err
 		}
 	}
-	c.order.Credentials, err = s.Cluster.Credentials.For(ctx, item.Ref, credentials.SecretsOf(item.Image, s.ImageStore), item.Image.Status.Attempts)
+	secrets := credentials.SecretsOf(item.Image, s.ImageStore)
+	if c.order.LoginID, err = s.Cluster.Credentials.LoginID(ctx, item.Ref, secrets); err != nil {
+		return claim{}, err
+	}
+	c.order.Credentials, err = s.Cluster.Credentials.For(ctx, item.Ref, secrets, item.Image.Status.Attempts)
 	return c, err
 }

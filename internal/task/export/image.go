@@ -36,7 +36,7 @@ func installImageReconciler(mgr ctrl.Manager, cluster *task.Cluster) error {
 	})
 	mattersToImages := predicate.Funcs{UpdateFunc: func(update event.UpdateEvent) bool {
 		old, store := update.ObjectOld.(*v1alpha1.ImageStore), update.ObjectNew.(*v1alpha1.ImageStore)
-		return old.Generation != store.Generation || old.Status.ID != store.Status.ID || imagestate.Obstacle(old, "") != imagestate.Obstacle(store, "") ||
+		return old.Generation != store.Generation || old.Status.ID != store.Status.ID || imagestate.Obstacle(old) != imagestate.Obstacle(store) ||
 			!slices.Equal(old.Status.PausedRegistries, store.Status.PausedRegistries) ||
 			old.JobsStuck() != nil && store.JobsStuck() == nil // not the reverse: a tight quota would keep rewriting a whole backlog
 	}}
@@ -57,8 +57,14 @@ func (r imageReconciler) Reconcile(ctx context.Context, request ctrl.Request) (c
 	if err != nil {
 		return ctrl.Result{}, err
 	}
+	var pausedUntil time.Time
+	if store != nil && !imagestate.HasResult(image) {
+		if pausedUntil, err = r.Credentials.PausedUntil(ctx, image, store); err != nil {
+			return ctrl.Result{}, err
+		}
+	}
 	before := image.DeepCopy()
-	imagestate.StoreSeen(image, store, r.Clock.Now())
+	imagestate.StoreSeen(image, store, pausedUntil, r.Clock.Now())
 	result, err := r.retryIfChanged(ctx, image, store)
 	if err != nil {
 		return ctrl.Result{}, err

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"log"
+	"slices"
 	"sync"
 
 	"github.com/opencontainers/go-digest"
 
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/runner"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/store"
@@ -17,8 +19,11 @@ import (
 	"github.com/imagevault/imagevault/internal/work"
 )
 
-// maxPlatforms bounds the platforms that an answer names.
-const maxPlatforms = 32
+// An answer names at most this many stored and missing platforms.
+const (
+	maxPlatforms        = 32
+	maxMissingPlatforms = 16
+)
 
 // Order is what an export Job is to store.
 type Order struct {
@@ -44,6 +49,10 @@ func (r *Result) Shrink() bool {
 		return false
 	case len(r.Answers) == 1 && r.Answers[0].Platforms != nil:
 		r.Answers[0].Platforms = nil // one answer must always fit, or its image would never finish
+	case len(r.Answers) == 1 && r.Answers[0].Missing != nil && len(r.Answers[0].Missing.Platforms) > 0:
+		missing := r.Answers[0].Missing
+		missing.Platforms = missing.Platforms[:len(missing.Platforms)-1]
+		missing.Others++
 	default:
 		r.Answers = r.Answers[:len(r.Answers)-1]
 	}
@@ -71,7 +80,8 @@ type exportJob struct {
 }
 
 func run(ctx context.Context, session *runner.Session, order Order) (work.Report, error) {
-	s, err := session.Open(ctx)
+	waits := newWaitLog(session, order)
+	s, err := session.Open(waits.ofAll(ctx))
 	if err != nil {
 		return work.Report{}, err
 	}
@@ -80,6 +90,7 @@ func run(ctx context.Context, session *runner.Session, order Order) (work.Report
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	transfer.Each(ctx, e.order.Images, func(index int, image work.Image) {
+		ctx := waits.ofImage(ctx, index)
 		exported, err := e.exportImage(ctx, image)
 		if store.Cause(err) != nil && !session.StoreWorks(ctx) {
 			stop()
@@ -123,7 +134,7 @@ func (e *exportJob) exportImage(ctx context.Context, image work.Image) (transfer
 	})
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
-	e.pause = cmp.Or(runner.PauseFor(ref, cmp.Or(err, exported.SourceError, exported.AttachmentError)), e.pause)
+	e.pause = runner.AddPause(e.pause, ref, image.LoginID, cmp.Or(err, exported.SourceError, exported.AttachmentError))
 	return exported, err
 }
 
@@ -175,6 +186,7 @@ func (e *exportJob) succeed(answer work.Answer, exported transfer.Exported) {
 	answer.Digest = exported.Digest.String()
 	answer.Size = exported.Size
 	answer.Platforms = exported.Platforms[:min(len(exported.Platforms), maxPlatforms)]
+	answer.Missing = summarise(exported.Missing)
 	answer.Public = exported.Public
 	switch {
 	case exported.SourceError != nil:
@@ -186,9 +198,31 @@ func (e *exportJob) succeed(answer work.Answer, exported transfer.Exported) {
 	default:
 		e.logger.Printf("exported %s as %s", exported.Reference, exported.Digest)
 	}
+	for _, child := range exported.Missing {
+		e.logger.Printf("%s is stored without %s: %v", exported.Reference, child, child.Cause)
+	}
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
 	e.succeeded = append(e.succeeded, answer)
+}
+
+// summarise returns nil if no child is missing.
+func summarise(children []manifest.MissingChild) *work.Missing {
+	if len(children) == 0 {
+		return nil
+	}
+	missing := &work.Missing{}
+	for _, child := range children {
+		switch platform := manifest.PlatformName(child.Platform); {
+		case child.Attestation():
+			missing.Attestations++
+		case platform == "" || slices.Contains(missing.Platforms, platform) || len(missing.Platforms) == maxMissingPlatforms:
+			missing.Others++
+		default:
+			missing.Platforms = append(missing.Platforms, platform)
+		}
+	}
+	return missing
 }
 
 func (e *exportJob) fail(answer work.Answer, err error) {

@@ -126,7 +126,7 @@ func (r *reconcile) deadline() time.Time {
 // explainJobs says what the store's Jobs are doing for the export, unless the last has left its failure there.
 func (r *reconcile) explainJobs(reason, message, hint string) {
 	status := &r.export.Status
-	if blocked := imagestate.Obstacle(r.store, ""); blocked.Reason != "" {
+	if blocked := imagestate.Obstacle(r.store); blocked.Reason != "" {
 		reason = blocked.Reason
 		message = fmt.Sprintf("ImageStore %s %s%s", r.export.Spec.Store, blocked.Message, hint)
 	} else if status.Snapshot != nil && status.Snapshot.Attempts > 0 {

@@ -1,7 +1,6 @@
 package sourcecheck
 
 import (
-	"cmp"
 	"context"
 	"sync"
 
@@ -23,6 +22,7 @@ type Image struct {
 	Reference   string            `json:"reference"`
 	Digest      string            `json:"digest,omitempty"`
 	Credentials []work.Credential `json:"logins,omitempty"`
+	LoginID     string            `json:"loginID,omitempty"`
 }
 
 // run opens the store only to notice one that was emptied.
@@ -48,7 +48,7 @@ func run(ctx context.Context, session *runner.Session, order Order) (work.Report
 		mutex.Lock()
 		defer mutex.Unlock()
 		findings.Set(index, verdictOf(err), runner.FaultOf(err))
-		report.Pause = cmp.Or(runner.PauseFor(ref, err), report.Pause)
+		report.Pause = runner.AddPause(report.Pause, ref, image.LoginID, err)
 		if err != nil {
 			session.Log.Printf("%q: %v", image.Reference, err)
 		}

@@ -53,9 +53,9 @@ func (Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (task.Pla
 		s.RequeueAt(s.Now.Add(s.Spec.SourceCheck.Interval.Duration))
 		return task.Plan{}, nil
 	}
-	page := nextPage(s.ImageStore, images)
-	if len(page) == 0 {
-		return task.Plan{}, nil // the end of a pause causes another reconcile
+	page, err := nextPage(ctx, s, images)
+	if err != nil || len(page) == 0 {
+		return task.Plan{}, err // the end of a pause causes another reconcile
 	}
 	job, err := newJob(ctx, s, page)
 	if err != nil {
@@ -96,15 +96,22 @@ func imagesInUse(ctx context.Context, s *task.Store) (inUse []entry, err error) 
 	return inUse, err
 }
 
-// nextPage keeps to one registry, skips paused ones, and starts again after the last image.
-func nextPage(store *v1alpha1.ImageStore, images []entry) []entry {
-	images = slices.DeleteFunc(slices.Clone(images), func(image entry) bool { return !imagestate.PausedUntil(store, image.ref.Host).IsZero() })
-	done := store.Status.SourceCheck.Last.End
+// nextPage keeps to one registry, skips paused images, and starts again after the last image.
+func nextPage(ctx context.Context, s *task.Store, all []entry) ([]entry, error) {
+	var images []entry
+	for _, image := range all {
+		if paused, err := s.Paused(ctx, image.ClusterImage); err != nil {
+			return nil, err
+		} else if !paused {
+			images = append(images, image)
+		}
+	}
+	done := s.Status.SourceCheck.Last.End
 	page := images[max(slices.IndexFunc(images, func(image entry) bool { return image.cursor > done }), 0):]
 	if other := slices.IndexFunc(page, func(image entry) bool { return image.ref.Host != page[0].ref.Host }); other >= 0 {
 		page = page[:other]
 	}
-	return page[:min(len(page), work.MaxVerifyImages)]
+	return page[:min(len(page), work.MaxVerifyImages)], nil
 }
 
 // newJob takes as much of the page as fits, with its credentials, in half an order.
@@ -116,7 +123,11 @@ func newJob(ctx context.Context, s *task.Store, page []entry) (_ task.Job, err e
 	var subjects []jobs.Subject
 	for size := 0; len(page) > 0 && size < work.MaxOrderBytes/2; page = page[1:] {
 		image := Image{Reference: page[0].ref.String(), Digest: page[0].Status.Digest}
-		if image.Credentials, err = s.Cluster.Credentials.For(ctx, page[0].ref, credentials.SecretsOf(page[0].ClusterImage, s.ImageStore), 0); err != nil {
+		secrets := credentials.SecretsOf(page[0].ClusterImage, s.ImageStore)
+		if image.LoginID, err = s.Cluster.Credentials.LoginID(ctx, page[0].ref, secrets); err != nil {
+			return task.Job{}, err
+		}
+		if image.Credentials, err = s.Cluster.Credentials.For(ctx, page[0].ref, secrets, 0); err != nil {
 			return task.Job{}, err
 		}
 		encoded, _ := json.Marshal(image) // plain data always encodes

@@ -1,0 +1,31 @@
+package imagestate
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/imagevault/imagevault/api/v1alpha1"
+)
+
+// DescribeMissing lists what is missing, as in "linux/arm64 and 2 attestations".
+func DescribeMissing(missing *v1alpha1.Missing) string {
+	parts := slices.Clone(missing.Platforms)
+	if missing.Attestations > 0 {
+		parts = append(parts, english.Plural(int(missing.Attestations), "attestation", ""))
+	}
+	if missing.Others > 0 {
+		parts = append(parts, english.Plural(int(missing.Others), "other manifest", ""))
+	}
+	return english.WordSeries(parts, "and")
+}
+
+// describeHeld starts the message of an exported image.
+func describeHeld(status *v1alpha1.ClusterImageStatus) string {
+	held := "The store holds the image as " + status.Digest
+	if status.Missing == nil {
+		return held
+	}
+	return fmt.Sprintf("%s, without %s, which its registry did not have", held, DescribeMissing(status.Missing))
+}
