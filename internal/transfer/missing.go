@@ -2,12 +2,14 @@ package transfer
 
 import (
 	"context"
+	"net/http"
 	"sync"
 	"sync/atomic"
 
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
@@ -27,11 +29,11 @@ func (g *gaps) isGap(err error) bool {
 	if len(g.image.Root.Children) == 0 {
 		return false
 	}
-	if fault.ReasonOf(err) == source.Unauthorized {
+	if distribution.RefusalOf(err).Status == http.StatusForbidden {
 		g.refused.Store(true)
 		return true
 	}
-	return fault.ReasonOf(err) == source.NotFound
+	return fault.ReasonOf(err) == distribution.NotFound
 }
 
 // tolerate returns a Fetch that goes on without the manifests that the registry lacks.

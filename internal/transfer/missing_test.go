@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/source"
 	"github.com/imagevault/imagevault/internal/transfer"
@@ -125,7 +126,7 @@ func TestLoginThatExpiresMakesNothingMissing(t *testing.T) {
 		return nil
 	})
 	_, err := directoryVault(t).exporter("prod").Export(t.Context(), parse(t, registry.host+"/expiring:v1"), nil)
-	assert.Equal(t, source.Unauthorized, fault.ReasonOf(err))
+	assert.Equal(t, distribution.Unauthorized, fault.ReasonOf(err))
 }
 
 func TestLaterExportsAddWhatAppearsAndDropNothing(t *testing.T) {
