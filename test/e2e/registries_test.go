@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -20,6 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
@@ -99,7 +101,12 @@ func testPullSecrets(t *testing.T) {
 
 func testPlainHTTPAndMirrors(t *testing.T) {
 	u, behind := newUser(t), lab.StartRegistry(t)
-	host := serveToPods(t, httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: behind.Host}).ServeHTTP)
+	slow, answer := context.WithCancel(t.Context())
+	defer answer()
+	host := serveToPods(t, func(w http.ResponseWriter, r *http.Request) {
+		<-slow.Done()
+		httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: behind.Host}).ServeHTTP(w, r)
+	})
 	plain, local := host+"/app:v1", "localhost:5000/"+u.namespace+"/local:v1"
 	lab.PushIndex(t, behind.Host+"/app:v1")
 	_, digest := u.pushRunnable("local")
@@ -112,6 +119,10 @@ func testPlainHTTPAndMirrors(t *testing.T) {
 		spec.Platforms = []v1alpha1.Platform{"linux/arm64"}
 		spec.Registries = []v1alpha1.Registry{{Host: host, PlainHTTP: true}, {Host: "localhost:5000", Mirrors: []string{"https://" + cluster.Registry}}}
 	})
+	kubetest.Await(t, u, u.record(plain), func(record *v1alpha1.ClusterImage) bool {
+		return meta.IsStatusConditionTrue(record.Status.Conditions, v1alpha1.ConditionWaiting)
+	})
+	answer()
 	require.Equal(t, []string{"linux/arm64"}, u.awaitExported(plain).Status.Platforms)
 	require.Equal(t, digest, u.awaitExported(local).Status.Digest)
 }

@@ -186,6 +186,13 @@ func TestHopelessImagesAreFinalAndLimitsPause(t *testing.T) {
 			assert.Equal(t, map[string]int{work.Anonymous: report.Pause.Seconds}, report.Pause.Logins)
 		}
 	}
+
+	order.Task = wire.CheckSource
+	order.Images = []wire.Image{{
+		Reference: host + "/app:1", Digest: "sha256:" + strings.Repeat("a", 64), Credentials: []work.Credential{{Username: "u", Password: "p"}}, LoginID: "tenant",
+	}}
+	pause := answer(t, order).Pause
+	assert.Equal(t, map[string]int{"tenant": pause.Seconds}, pause.Logins)
 }
 
 func TestAnswerOnAnIndexThatLacksManyPlatformsFitsInAReport(t *testing.T) {
