@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/random"
 	"github.com/google/go-containerregistry/pkg/v1/types"
@@ -57,6 +58,30 @@ func TestEachReadsWhatTheOtherCopied(t *testing.T) {
 		from = []string{"--store", to}
 		program{t, reader, from}.requireWhole(held)
 	}
+}
+
+func TestReleaseKeepsAnIndexThatItsRegistryHadOnlyInPart(t *testing.T) {
+	t.Parallel()
+	store, repository := backends["directory"](t), newRepository(t)
+	last, current := program{t, release.Last(t).Program, store}, program{t, builtCheckout(t).Program, store}
+	whole := lab.RandomImage(t, "linux/amd64")
+	holey, lostLayer := withNewLayer(t, lab.RandomImage(t, "linux/arm64"))
+	lab.Push(t, repository+":v1", mutate.AppendManifests(empty.Index, mutate.IndexAddendum{Add: whole}, mutate.IndexAddendum{Add: holey}))
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodDelete, "http://"+strings.Replace(repository, "/", "/v2/", 1)+"/blobs/"+lostLayer, nil)
+	require.NoError(t, err)
+	response, err := http.DefaultClient.Do(request)
+	require.NoError(t, err)
+	require.NoError(t, response.Body.Close())
+	require.Equal(t, http.StatusAccepted, response.StatusCode)
+
+	current.run("export", repository+":v1")
+	last.run("verify")
+	last.run("prune")
+	last.run("verify")
+	served := lab.Serve(t, last.path, store...)
+	kept, err := whole.Digest()
+	require.NoError(t, err)
+	require.Equal(t, kept.String(), lab.Pull(t, served.Host+"/"+asStored(repository)+"@"+kept.String()))
 }
 
 func newRepository(t *testing.T) string {
