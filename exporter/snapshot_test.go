@@ -67,6 +67,7 @@ func TestSnapshotHasWhatRanAndSurvivesARestart(t *testing.T) {
 	})
 
 	former := f.nextJob(wire.Export)
+	former.order.Images[0].LoginID = "" // it depends on the Secret's version
 	require.Equal(t, []wire.Image{{Reference: "registry.test/app@" + older, Credentials: []work.Credential{{Username: "u", Password: "p"}}}}, former.order.Images)
 	f.stop()
 	require.NoError(t, f.DeleteAllOf(t.Context(), &corev1.Pod{}, client.InNamespace(shop)))
