@@ -11,9 +11,10 @@ import (
 
 // Backend keeps objects under slash-separated keys. An object appears whole or not at all, and is
 // durable once its write returns. Reading a missing key returns ErrNotFound, and any other failure
-// of the storage is made with Errorf.
+// of the storage is made with Errorf. A back end repeats what fails for a reason that may pass, within
+// the context's Patience.
 type Backend interface {
-	// Get streams an object.
+	// Get streams one version of an object.
 	Get(ctx context.Context, key string) (io.ReadCloser, error)
 	// GetRange streams a range, which must lie within the object and not be empty.
 	GetRange(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error)

@@ -20,11 +20,16 @@ const (
 	Untrusted         fault.Reason = "StoreUntrusted"
 	NotWritable       fault.Reason = "DirectoryNotWritable"
 	Full              fault.Reason = "StoreFull"
+	UnusableAnswer    fault.Reason = "StoreAnswerUnusable"
 	UnexpectedFailure fault.Reason = "StoreFailed"
 )
 
 // ErrNotFound means that the storage works but does not have what was asked for.
 var ErrNotFound = errors.New("not in the store")
+
+// ErrChanged ends a stream that broke off and would go on with another version of its object. Reading the
+// object again from its start may work.
+var ErrChanged = errors.New("the object has changed or has no ETag")
 
 type storageError struct{ error }
 

@@ -22,6 +22,7 @@ const (
 const (
 	IdentityKey         = "imagevault/store.json"
 	ProbeKey            = "imagevault/probe"
+	ProbeUploadKey      = "imagevault/probe-upload"
 	HoldsPrefix         = "imagevault/holds/"
 	OriginsPrefix       = "imagevault/origins/"
 	DamagePrefix        = "imagevault/damage/"
@@ -35,7 +36,8 @@ const (
 	UploadsDir = "imagevault/uploads"
 )
 
-// ProbeText is the content of ProbeKey. It is fixed, so that concurrent probes do not disturb each other.
+// ProbeText is the content of ProbeKey and ProbeUploadKey. It is fixed, so that concurrent probes do not
+// disturb each other.
 const ProbeText = "imagevault can write here\n"
 
 // A damage mark is a pair of objects whose keys differ in these suffixes. Repair adds the second

@@ -12,6 +12,7 @@ import (
 	"github.com/opencontainers/image-spec/specs-go"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/store"
 )
 
@@ -65,7 +66,7 @@ func (c canary) add(mediaType string, data []byte) ocispec.Descriptor {
 
 // serveCanary opens the store for each request, so that a pull also proves that the store is readable.
 func (g *Registry) serveCanary(w http.ResponseWriter, r *http.Request, req route) error {
-	if _, err := store.OpenForReading(r.Context(), g.config.Backend); err != nil {
+	if _, err := store.OpenForReading(backend.WithPatience(r.Context(), backend.Brief), g.config.Backend); err != nil {
 		return err
 	}
 	d := digest.Digest(req.target)

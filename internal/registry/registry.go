@@ -16,6 +16,7 @@ import (
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/ticket"
+	"github.com/imagevault/imagevault/internal/waiting"
 )
 
 // Config says what is served to whom. If it grants no access, every pull is refused.
@@ -34,6 +35,7 @@ type Registry struct {
 	config    Config
 	passwords *watched[*passwords]
 	rescueKey *watched[ticket.Key]
+	logWait   waiting.Observer
 
 	opened      atomic.Pointer[store.Store]
 	descendants cache[imageref.Ref, store.DigestSet]
@@ -44,7 +46,7 @@ type Registry struct {
 
 // New returns a registry after validating its files. They are read again whenever they change.
 func New(config Config) (g *Registry, err error) {
-	g = &Registry{config: config}
+	g = &Registry{config: config, logWait: waiting.Log(slog.NewLogLogger(config.Log.Handler(), slog.LevelWarn))}
 	if config.PasswordFile != "" {
 		if g.passwords, err = watch(config.Log, parsePasswords, config.PasswordFile); err != nil {
 			return nil, fmt.Errorf("invalid password file: %w", err)
@@ -61,6 +63,7 @@ func New(config Config) (g *Registry, err error) {
 func (g *Registry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Docker-Distribution-API-Version", "registry/2.0")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
+	r = r.WithContext(waiting.WithObserver(backend.WithPatience(r.Context(), backend.Supervised), g.logWait))
 	if err := g.serve(w, r); err != nil {
 		g.writeError(w, r, err)
 	}

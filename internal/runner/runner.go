@@ -72,7 +72,7 @@ func run(ctx context.Context, kinds map[string]Func, encodedOrder []byte, logger
 	if kinds[session.Kind] == nil {
 		return work.Report{}, InvalidOrder.Errorf("unknown task %q: the manager and its Jobs must run the same image", session.Kind)
 	}
-	return kinds[session.Kind](ctx, session)
+	return kinds[session.Kind](backend.WithPatience(ctx, backend.Supervised), session)
 }
 
 // FaultOf turns an error into its form in a report. It returns nil for nil.

@@ -6,12 +6,16 @@ import (
 	"crypto/x509"
 	"log"
 	"sync"
+	"time"
 
 	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/work"
 )
+
+// probeInterval is how often some services let one key be written.
+const probeInterval = time.Second
 
 // Session is one run of a Job.
 type Session struct {
@@ -24,6 +28,10 @@ type Session struct {
 
 	mutex      sync.Mutex
 	storeFault error
+
+	probing  sync.Mutex
+	probedAt time.Time
+	probeErr error
 }
 
 // Open opens the store that the last probe found, and no other.
@@ -38,14 +46,26 @@ func (s *Session) Open(ctx context.Context) (*store.Store, error) {
 // StoreWorks probes the store again. Call it after an error, to tell a broken store, for which no image is
 // to blame, from one that fails only some image.
 func (s *Session) StoreWorks(ctx context.Context) bool {
+	ctx = backend.WithPatience(ctx, backend.Brief)
 	opened, err := s.Open(ctx)
 	if err == nil {
-		err = opened.Probe(ctx)
+		err = s.probe(ctx, opened)
 	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	s.storeFault = cmp.Or(s.storeFault, err)
 	return err == nil
+}
+
+// probe writes to the store, unless it has just done so. Images tend to fail together, and then share a verdict.
+func (s *Session) probe(ctx context.Context, opened *store.Store) error {
+	s.probing.Lock()
+	defer s.probing.Unlock()
+	if time.Since(s.probedAt) >= probeInterval {
+		s.probeErr = opened.QuickProbe(ctx)
+		s.probedAt = time.Now()
+	}
+	return s.probeErr
 }
 
 // StoreFault is the first error that StoreWorks met, or nil.

@@ -162,22 +162,6 @@ func (s *Store) IdentityError() error {
 	return nil
 }
 
-// Probe checks that the store can be written, read and listed. Every probe writes the same bytes to
-// the same key, so probes may overlap and leave nothing to delete.
-func (s *Store) Probe(ctx context.Context) error {
-	want := []byte(layout.ProbeText)
-	if err := s.backend.Put(ctx, layout.ProbeKey, want); err != nil {
-		return err
-	}
-	if same, err := objects.Equal(ctx, s.backend, layout.ProbeKey, want); err != nil {
-		return err
-	} else if !same {
-		return backend.Errorf(backend.UnexpectedFailure, "%s did not return what was just written to it: check for a cache or proxy in between", s.backend)
-	}
-	_, err := objects.Any(ctx, s.backend, layout.ProbeKey+"/") // an empty listing is the cheapest test of the right to list
-	return err
-}
-
 // readOnly is a back end on which every change fails with err.
 type readOnly struct {
 	backend.Backend

@@ -2,8 +2,11 @@ package s3
 
 import (
 	"context"
+	"encoding/xml"
 	"errors"
 	"fmt"
+	"net/http"
+	"slices"
 	"strings"
 
 	minio "github.com/minio/minio-go/v7"
@@ -13,26 +16,47 @@ import (
 	"github.com/imagevault/imagevault/internal/httpx"
 )
 
+var (
+	fullCodes = []string{"XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded"}
+	// regionCodes are the refusals from which minio-go takes the bucket's region.
+	regionCodes = []string{"AuthorizationHeaderMalformed", "InvalidRegion", "AccessDenied"}
+)
+
+func isKMS(answer minio.ErrorResponse) bool {
+	return strings.HasPrefix(strings.ToUpper(answer.Code), "KMS")
+}
+
 // wrap gives an S3 error a reason, and a message that says how to fix it. It leaves out the server's own
 // message, because some servers echo the request.
 func (s *Backend) wrap(action, key string, err error) error {
 	if err == nil || errors.Is(err, context.Canceled) {
 		return err
 	}
-	if fault.ReasonOf(err) == backend.IdentityFailed {
-		return backend.Cause(err)
+	if cause := backend.Cause(err); cause != nil {
+		return cause
+	}
+	if answer, answered := errors.AsType[minio.ErrorResponse](err); answered {
+		return s.wrapRefusal(action, key, answer)
+	}
+	if errors.As(err, new(*xml.SyntaxError)) {
+		err = unusable("XML that is not well formed")
 	}
 	endpoint := s.core.EndpointURL()
-	answer, answered := errors.AsType[minio.ErrorResponse](err)
+	odd, isOdd := errors.AsType[unusable](err)
 	switch {
+	case isOdd:
+		return backend.Errorf(backend.UnusableAnswer, "cannot %s %s/%s: %s %w: check the endpoint, and any proxy or cache in between", action, s, key, endpoint, odd)
+	case errors.Is(err, errCut):
+		return backend.Errorf(backend.Unreachable, "cannot %s %s/%s: the answers of %s keep breaking off: check the network, and any proxy in between", action, s, key, endpoint)
 	case httpx.Untrusted(err):
 		return backend.Errorf(backend.Untrusted, "cannot trust %s (%s): add its CA to the trusted certificates", endpoint, httpx.Cause(err))
-	case !answered:
-		return backend.Errorf(backend.Unreachable, "cannot reach %s (%s): check the endpoint, its scheme and the network", endpoint, httpx.Cause(err))
 	}
+	return backend.Errorf(backend.Unreachable, "cannot reach %s (%s): check the endpoint, its scheme and the network", endpoint, httpx.Cause(err))
+}
+
+func (s *Backend) wrapRefusal(action, key string, answer minio.ErrorResponse) error {
+	endpoint := s.core.EndpointURL()
 	switch answer.Code {
-	case "NoSuchKey":
-		return fmt.Errorf("%s: %w", key, backend.ErrNotFound)
 	case "NoSuchBucket":
 		return backend.Errorf(backend.BucketNotFound, "bucket %q does not exist at %s: create it or correct its name", s.bucket, endpoint)
 	case "InvalidAccessKeyId":
@@ -45,8 +69,6 @@ func (s *Backend) wrap(action, key string, err error) error {
 		return backend.Errorf(backend.AccessDenied, "%s denies access to %s %s/%s: use keys that may list, get and put objects there", endpoint, action, s, key)
 	case "AuthorizationHeaderMalformed", "InvalidRegion", "PermanentRedirect":
 		return backend.Errorf(backend.WrongRegion, "bucket %q is in another region (%s): correct the region", s.bucket, answer.Code)
-	case "XMinioStorageFull", "XMinioAdminBucketQuotaExceeded", "QuotaExceeded":
-		return backend.Errorf(backend.Full, "%s is full: free some space or raise its quota", s)
 	case "InvalidStorageClass":
 		return backend.Errorf(backend.InvalidSettings, "%s has no storage class %s: choose one that it offers, or none", endpoint, s.storageClass)
 	case "InvalidObjectState":
@@ -54,7 +76,16 @@ func (s *Backend) wrap(action, key string, err error) error {
 	case "RequestTimeTooSkewed":
 		return backend.Errorf(backend.AccessDenied, "%s refuses this machine's time: set its clock", endpoint)
 	}
-	if strings.HasPrefix(strings.ToUpper(answer.Code), "KMS") || answer.Code == "NotImplemented" && action == "write" && s.encryption != nil {
+	switch {
+	case answer.Code == "NoSuchKey" && action == "read":
+		return fmt.Errorf("%s: %w", key, backend.ErrNotFound)
+	case answer.StatusCode == http.StatusUnauthorized:
+		return backend.Errorf(backend.InvalidAccessKey, "%s refuses the keys: correct AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY", endpoint)
+	case slices.Contains(fullCodes, answer.Code):
+		return backend.Errorf(backend.Full, "%s is full: free some space or raise its quota", s)
+	case troubleOfAnswer(answer) != final:
+		return backend.Errorf(backend.UnexpectedFailure, "cannot %s %s/%s: %s keeps answering %d %.60q: try again later", action, s, key, endpoint, answer.StatusCode, answer.Code)
+	case isKMS(answer), answer.Code == "NotImplemented" && action == "write" && s.encryption != nil:
 		return backend.Errorf(backend.InvalidSettings, "%s cannot use the encryption of %s (%.60q): check that it has a KMS, and the key", endpoint, s, answer.Code)
 	}
 	return backend.Errorf(backend.UnexpectedFailure, "cannot %s %s/%s: %s answered %d %.60q", action, s, key, endpoint, answer.StatusCode, answer.Code)

@@ -2,12 +2,10 @@
 package s3
 
 import (
-	"bytes"
 	"context"
+	"crypto/md5"
 	"crypto/x509"
-	"errors"
 	"io"
-	"iter"
 	"net/http"
 	"path"
 	"strings"
@@ -22,7 +20,8 @@ import (
 
 const (
 	stallTimeout = time.Minute
-	maxAttempts  = 4
+	// maxSmallSize is the largest object whose upload takes seconds even on a slow link.
+	maxSmallSize = 64 << 10
 	// minClassedSize is the smallest object that gets the configured storage class. Colder classes bill a
 	// smaller one as if it had this size, and most objects of a store are tiny links.
 	minClassedSize = 128 << 10
@@ -31,6 +30,7 @@ const (
 // Backend is a backend.Backend in a bucket.
 type Backend struct {
 	core         *minio.Core
+	retrier      *retrier
 	bucket       string
 	prefix       string // empty, or ends in a slash
 	encryption   encrypt.ServerSide
@@ -56,7 +56,8 @@ func newWithTransport(config backend.S3, transport http.RoundTripper) (*Backend,
 		return nil, err
 	}
 	prefix := strings.TrimPrefix(strings.Trim(config.Prefix, "/")+"/", "/")
-	return &Backend{core: core, bucket: config.Bucket, prefix: prefix, encryption: encryption, storageClass: config.StorageClass}, nil
+	retrier := &retrier{host: core.EndpointURL().Host, findsRegion: config.Region == ""}
+	return &Backend{core: core, retrier: retrier, bucket: config.Bucket, prefix: prefix, encryption: encryption, storageClass: config.StorageClass}, nil
 }
 
 func newCore(config backend.S3, transport http.RoundTripper) (*minio.Core, error) {
@@ -77,56 +78,46 @@ func newCore(config backend.S3, transport http.RoundTripper) (*minio.Core, error
 		Secure:       endpoint.Scheme == "https",
 		Region:       config.Region,
 		BucketLookup: lookup,
-		Transport:    transport,
-		MaxRetries:   maxAttempts,
+		Transport:    checkedTransport{transport},
+		MaxRetries:   1, // counts attempts; the retrier makes the others
 	})
 	if err != nil {
 		return nil, backend.Errorf(backend.InvalidSettings, "invalid S3 endpoint: %w", err)
 	}
+	// minio-go prefers Amazon's dual-stack names, which an IPv4 interface endpoint does not cover.
+	core.SetS3EnableDualstack(strings.Contains(endpoint.Hostname(), ".dualstack."))
 	return core, nil
 }
 
 func (s *Backend) String() string { return "s3://" + path.Join(s.bucket, s.prefix) }
 
-// Get implements backend.Backend.
-func (s *Backend) Get(ctx context.Context, key string) (io.ReadCloser, error) {
-	return s.get(ctx, key, minio.GetObjectOptions{})
-}
-
-// GetRange implements backend.Backend.
-func (s *Backend) GetRange(ctx context.Context, key string, offset, length int64) (io.ReadCloser, error) {
-	var options minio.GetObjectOptions
-	if err := options.SetRange(offset, offset+length-1); err != nil {
-		return nil, err
-	}
-	return s.get(ctx, key, options)
-}
-
-func (s *Backend) get(ctx context.Context, key string, options minio.GetObjectOptions) (io.ReadCloser, error) {
-	body, _, _, err := s.core.GetObject(ctx, s.bucket, s.prefix+key, options)
-	if err != nil {
-		return nil, s.wrap("read", key, err)
-	}
-	return httpx.ExplainReads(body, func(err error) error { return s.wrap("read", key, err) }), nil
-}
-
-// Size implements backend.Backend.
-func (s *Backend) Size(ctx context.Context, key string) (int64, error) {
-	info, err := s.core.StatObject(ctx, s.bucket, s.prefix+key, minio.StatObjectOptions{})
-	return info.Size, s.wrap("read", key, err)
-}
-
-// Modified implements backend.Backend.
-func (s *Backend) Modified(ctx context.Context, key string) (time.Time, error) {
-	info, err := s.core.StatObject(ctx, s.bucket, s.prefix+key, minio.StatObjectOptions{})
-	return info.LastModified, s.wrap("read", key, err)
-}
-
 // Put implements backend.Backend.
 func (s *Backend) Put(ctx context.Context, key string, data []byte) error {
-	_, err := s.core.PutObject(ctx, s.bucket, s.prefix+key, bytes.NewReader(data), int64(len(data)),
-		contentMD5(data), "", s.putOptions(int64(len(data))))
-	return s.wrap("write", key, err)
+	size, sum := int64(len(data)), contentMD5(data)
+	put := request{bulky: size > maxSmallSize, send: func(ctx context.Context) error {
+		return lend(data, func(body io.Reader) error {
+			_, err := s.core.PutObject(ctx, s.bucket, s.prefix+key, body, size, sum, "", s.putOptions(size))
+			return err
+		})
+	}}
+	put.tookEffect = func(ctx context.Context, since time.Time) (bool, error) { return s.shows(ctx, key, data, since) }
+	return s.wrap("write", key, s.retrier.do(ctx, put))
+}
+
+// shows reports whether an object has this content, and got it since that moment. An older copy does not
+// count, because the time of a lease or a mark is part of its meaning.
+func (s *Backend) shows(ctx context.Context, key string, data []byte, since time.Time) (bool, error) {
+	body, info, header, err := s.core.GetObject(ctx, s.bucket, s.prefix+key, minio.GetObjectOptions{})
+	if err != nil {
+		return false, err
+	}
+	defer body.Close()
+	if written, _ := writtenSince(header, since); !written || info.Size != int64(len(data)) {
+		return false, nil
+	}
+	stored := md5.New()
+	_, err = io.Copy(stored, body)
+	return err == nil && [md5.Size]byte(stored.Sum(nil)) == md5.Sum(data), err
 }
 
 func (s *Backend) putOptions(size int64) minio.PutObjectOptions {
@@ -137,44 +128,19 @@ func (s *Backend) putOptions(size int64) minio.PutObjectOptions {
 	return options
 }
 
-// List implements backend.Backend.
-func (s *Backend) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
-	return func(yield func(string, error) bool) {
-		for object, err := range s.Scan(ctx, prefix) {
-			if !yield(object.Key, err) {
-				return
-			}
-		}
-	}
-}
-
-// Scan implements backend.Backend.
-func (s *Backend) Scan(ctx context.Context, prefix string) iter.Seq2[backend.Object, error] {
-	return func(yield func(backend.Object, error) bool) {
-		for object := range s.core.ListObjectsIter(ctx, s.bucket, minio.ListObjectsOptions{Prefix: s.prefix + prefix, Recursive: true}) {
-			if object.Err != nil {
-				yield(backend.Object{}, s.wrap("list", prefix, object.Err))
-				return
-			}
-			if strings.HasSuffix(object.Key, "/") {
-				continue // web consoles create such objects to stand for folders
-			}
-			key := strings.TrimPrefix(object.Key, s.prefix)
-			if !yield(backend.Object{Key: key, Size: object.Size, Modified: object.LastModified}, nil) {
-				return
-			}
-		}
-		if err := ctx.Err(); err != nil {
-			yield(backend.Object{}, err) // the client ends a cancelled listing as if it were complete
-		}
-	}
-}
-
 // Delete implements backend.Backend.
 func (s *Backend) Delete(ctx context.Context, key string) error {
-	err := s.core.RemoveObject(ctx, s.bucket, s.prefix+key, minio.RemoveObjectOptions{})
-	if err = s.wrapDenied("s3:DeleteObject", "delete", key, err); errors.Is(err, backend.ErrNotFound) {
+	err := s.retrier.do(ctx, request{
+		send: func(ctx context.Context) error {
+			return s.core.RemoveObject(ctx, s.bucket, s.prefix+key, minio.RemoveObjectOptions{})
+		},
+		tookEffect: func(ctx context.Context, _ time.Time) (bool, error) {
+			_, err := s.head(ctx, key)
+			return minio.ToErrorResponse(err).Code == "NoSuchKey", err
+		},
+	})
+	if minio.ToErrorResponse(err).Code == "NoSuchKey" {
 		return nil
 	}
-	return err
+	return s.wrapDenied("s3:DeleteObject", "delete", key, err)
 }

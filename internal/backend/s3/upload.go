@@ -5,53 +5,133 @@ import (
 	"context"
 	"crypto/md5"
 	"encoding/base64"
-	"iter"
+	"errors"
+	"io"
 	"slices"
-	"strings"
 	"sync"
+	"time"
 
 	minio "github.com/minio/minio-go/v7"
 
 	"github.com/imagevault/imagevault/internal/backend"
 )
 
-// Begin implements backend.Backend.
+// multipartPermission names Google's right too, because there it does not come with the right to put.
+const multipartPermission = "s3:PutObject (on Google Cloud Storage, storage.multipartUploads.create)"
+
+// Begin implements backend.Backend. An attempt whose answer is lost leaves an empty upload, for a prune to abort.
 func (s *Backend) Begin(ctx context.Context, key string, partSize int64) (backend.Upload, error) {
-	id, err := s.core.NewMultipartUpload(ctx, s.bucket, s.prefix+key, s.putOptions(partSize))
+	upload := &multipartUpload{backend: s, key: key, began: time.Now()}
+	err := s.retrier.do(ctx, request{send: func(ctx context.Context) (err error) {
+		if upload.id, err = s.core.NewMultipartUpload(ctx, s.bucket, s.prefix+key, s.putOptions(partSize)); err == nil && upload.id == "" {
+			return unusable("no UploadId for a multipart upload")
+		}
+		return err
+	}})
 	if err != nil {
-		return nil, s.wrap("write", key, err)
+		return nil, s.wrapDenied(multipartPermission, "write", key, err)
 	}
-	return &multipartUpload{backend: s, key: key, id: id}, nil
+	return upload, nil
 }
 
 type multipartUpload struct {
 	backend *Backend
 	key, id string
+	began   time.Time
 
 	mutex sync.Mutex
 	parts []minio.CompletePart
+	size  int64
 }
 
 func (u *multipartUpload) WritePart(ctx context.Context, index int, data []byte) error {
-	part, err := u.backend.core.PutObjectPart(ctx, u.backend.bucket, u.backend.prefix+u.key, u.id, index+1, bytes.NewReader(data),
-		int64(len(data)), minio.PutObjectPartOptions{Md5Base64: contentMD5(data), DisableContentSha256: true})
+	s := u.backend
+	options := minio.PutObjectPartOptions{Md5Base64: contentMD5(data), DisableContentSha256: true}
+	var part minio.ObjectPart
+	err := s.retrier.do(ctx, request{bulky: len(data) > maxSmallSize, send: func(ctx context.Context) error {
+		return lend(data, func(body io.Reader) (err error) {
+			if part, err = s.core.PutObjectPart(ctx, s.bucket, s.prefix+u.key, u.id, index+1, body, int64(len(data)), options); err == nil && part.ETag == "" {
+				return unusable("no ETag for a part of a multipart upload")
+			}
+			return err
+		})
+	}})
 	if err != nil {
-		return u.backend.wrap("write", u.key, err)
+		return s.wrap("write", u.key, err)
 	}
 	u.mutex.Lock()
 	defer u.mutex.Unlock()
 	u.parts = append(u.parts, minio.CompletePart{PartNumber: index + 1, ETag: part.ETag})
+	u.size += int64(len(data))
 	return nil
 }
 
 func (u *multipartUpload) Complete(ctx context.Context) error {
+	s := u.backend
 	slices.SortFunc(u.parts, func(a, b minio.CompletePart) int { return a.PartNumber - b.PartNumber })
-	_, err := u.backend.core.CompleteMultipartUpload(ctx, u.backend.bucket, u.backend.prefix+u.key, u.id, u.parts, minio.PutObjectOptions{})
-	return u.backend.wrap("write", u.key, err)
+	attempts := 0
+	err := s.retrier.do(ctx, request{bulky: u.size > maxSmallSize, send: func(ctx context.Context) error {
+		attempts++
+		_, err := s.core.CompleteMultipartUpload(ctx, s.bucket, s.prefix+u.key, u.id, u.parts, minio.PutObjectOptions{})
+		return err
+	}})
+	// An attempt whose answer was lost may have completed the upload, which is then unknown to the next.
+	if code := minio.ToErrorResponse(err).Code; code == "NoSuchUpload" || code == "InvalidPart" && attempts > 1 {
+		if completed, err := u.completed(ctx); completed || err != nil {
+			return err
+		}
+	}
+	return s.wrap("write", u.key, err)
 }
 
-func (u *multipartUpload) Abort(ctx context.Context) {
-	_ = u.backend.core.AbortMultipartUpload(ctx, u.backend.bucket, u.backend.prefix+u.key, u.id)
+// completed reports whether the key has this upload's object, and not an older one that it was to repair.
+func (u *multipartUpload) completed(ctx context.Context) (bool, error) {
+	older := false
+	object, err := u.backend.stat(ctx, u.key, func(info minio.ObjectInfo) bool {
+		written, known := writtenSince(info.Headers, u.began)
+		older = known && !written
+		return info.Size > 0
+	})
+	if errors.Is(err, backend.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil && object.Size == u.size && !older, err
+}
+
+func (u *multipartUpload) Abort(ctx context.Context) { _ = u.backend.abort(ctx, u.key, u.id) }
+
+func (s *Backend) abort(ctx context.Context, key, id string) error {
+	err := s.retrier.do(ctx, request{send: func(ctx context.Context) error {
+		return s.core.AbortMultipartUpload(ctx, s.bucket, s.prefix+key, id)
+	}})
+	if minio.ToErrorResponse(err).Code == "NoSuchUpload" {
+		return nil
+	}
+	return s.wrapDenied("s3:AbortMultipartUpload", "abort the upload of", key, err)
+}
+
+// lend gives one attempt a reader of data. net/http may go on reading the body of a request that has
+// failed, so the reader is then cut off: the caller reuses data once a later attempt has succeeded.
+func lend(data []byte, attempt func(io.Reader) error) error {
+	body := &lentReader{data: bytes.NewReader(data)}
+	err := attempt(body)
+	if err != nil {
+		body.mutex.Lock()
+		defer body.mutex.Unlock()
+		body.data.Reset(nil)
+	}
+	return err
+}
+
+type lentReader struct {
+	mutex sync.Mutex
+	data  *bytes.Reader
+}
+
+func (r *lentReader) Read(p []byte) (int, error) {
+	r.mutex.Lock()
+	defer r.mutex.Unlock()
+	return r.data.Read(p)
 }
 
 // contentMD5 lets the server check what it received. Unlike chunked signatures and trailing
@@ -59,45 +139,4 @@ func (u *multipartUpload) Abort(ctx context.Context) {
 func contentMD5(data []byte) string {
 	sum := md5.Sum(data)
 	return base64.StdEncoding.EncodeToString(sum[:])
-}
-
-// Unfinished implements backend.Backend. It lists the uploads of the whole bucket and filters them,
-// because MinIO finds none by prefix.
-func (s *Backend) Unfinished(ctx context.Context) iter.Seq2[backend.Unfinished, error] {
-	return func(yield func(backend.Unfinished, error) bool) {
-		for page := (minio.ListMultipartUploadsResult{IsTruncated: true}); page.IsTruncated; {
-			var err error
-			if page, err = s.core.ListMultipartUploads(ctx, s.bucket, "", page.NextKeyMarker, page.NextUploadIDMarker, "", 1000); err != nil {
-				yield(backend.Unfinished{}, s.wrapDenied("s3:ListBucketMultipartUploads", "list the uploads in", "", err))
-				return
-			}
-			for _, upload := range page.Uploads {
-				if key, ours := strings.CutPrefix(upload.Key, s.prefix); ours && !yield(s.unfinished(ctx, key, upload), nil) {
-					return
-				}
-			}
-			page.IsTruncated = page.IsTruncated && page.NextKeyMarker != ""
-		}
-	}
-}
-
-func (s *Backend) unfinished(ctx context.Context, key string, upload minio.ObjectMultipartInfo) backend.Unfinished {
-	found := backend.Unfinished{Object: backend.Object{Key: key, Modified: upload.Initiated}, Discard: func(ctx context.Context) error {
-		err := s.core.AbortMultipartUpload(ctx, s.bucket, upload.Key, upload.UploadID)
-		if minio.ToErrorResponse(err).Code == "NoSuchUpload" {
-			return nil
-		}
-		return s.wrapDenied("s3:AbortMultipartUpload", "abort the upload of", key, err)
-	}}
-	// The size is only reported, so parts that cannot be listed count as zero.
-	for marker := 0; ; {
-		page, _ := s.core.ListObjectParts(ctx, s.bucket, upload.Key, upload.UploadID, marker, 1000)
-		for _, part := range page.ObjectParts {
-			found.Size += part.Size
-		}
-		if !page.IsTruncated || page.NextPartNumberMarker <= marker {
-			return found
-		}
-		marker = page.NextPartNumberMarker
-	}
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/store/internal/objects"
+	"github.com/imagevault/imagevault/internal/waiting"
 )
 
 // Reasons for which work under a lease fails.
@@ -28,8 +29,9 @@ const (
 	lifetime = 5 * time.Minute
 	// usableFor is how long the owner relies on a lease after its last renewal. The rest of the lifetime
 	// is a margin for requests in flight.
-	usableFor      = 2 * time.Minute
-	renewInterval  = 30 * time.Second
+	usableFor     = 2 * time.Minute
+	renewInterval = 30 * time.Second
+	// requestTimeout covers all attempts at a request, so the last starts well within that margin.
 	requestTimeout = time.Minute
 	// maxWaitForWriters limits how long a prune waits for running exports. New exports wait for the
 	// prune meanwhile.
@@ -49,7 +51,7 @@ type Lease struct {
 	mutex   sync.Mutex
 	renewed time.Time // when the last successful renewal was sent
 	lapsed  bool
-	// inDoubt is set once a request has failed without a clear answer, and so may still take effect.
+	// inDoubt is set once an attempt at a request has gone without a clear answer, and may still take effect.
 	inDoubt bool
 }
 
@@ -69,18 +71,16 @@ func ForPrune(ctx context.Context, b backend.Backend) (*Lease, time.Time, error)
 }
 
 func (l *Lease) waitUntilAlone(ctx context.Context) (time.Time, error) {
-	now, err := storeTime(ctx, l.backend)
+	now, pruning, err := l.seesPrune(ctx)
 	if err != nil {
 		return now, err
-	}
-	if other, err := anyInForce(ctx, l.backend, layout.PruneLeasesPrefix, l.key, now); err != nil {
-		return now, err
-	} else if other {
+	} else if pruning {
 		return now, backend.Errorf(Busy, "another prune is at work in %s: try again when it has ended, or %s after it died", l.backend, lifetime)
 	}
 	waitCtx, cancel := context.WithTimeout(ctx, maxWaitForWriters)
 	defer cancel()
-	now, err = waitForNone(waitCtx, l.backend, layout.WriteLeasesPrefix)
+	defer waiting.Begin(ctx, "the exports to %s to end; the lease of one that was killed expires after %s", l.backend, lifetime)()
+	now, err = waitForNone(waitCtx, l.backend, layout.WriteLeasesPrefix, l.storeTime)
 	if err != nil && ctx.Err() == nil && errors.Is(waitCtx.Err(), context.DeadlineExceeded) {
 		return now, backend.Errorf(Busy, "an export to %s is still running after %s: try again when it has ended", l.backend, maxWaitForWriters)
 	}
@@ -90,13 +90,12 @@ func (l *Lease) waitUntilAlone(ctx context.Context) (time.Time, error) {
 // forWriting takes a writer's lease. Prunes have priority: if one has announced itself, the writer ends
 // its own lease, waits for the prune, and starts again.
 func forWriting(ctx context.Context, b backend.Backend) (*Lease, error) {
-	var now time.Time // zero until the store's clock is read, so that no lease counts as expired
 	for {
 		l, err := announce(ctx, b, layout.WriteLeasesPrefix)
 		if err != nil {
 			return nil, err
 		}
-		pruning, err := anyInForce(ctx, b, layout.PruneLeasesPrefix, "", now)
+		now, pruning, err := l.seesPrune(ctx)
 		if err == nil && !pruning {
 			return l, nil
 		}
@@ -104,10 +103,36 @@ func forWriting(ctx context.Context, b backend.Backend) (*Lease, error) {
 		if err != nil {
 			return nil, err
 		}
-		if now, err = waitForNone(ctx, b, layout.PruneLeasesPrefix); err != nil {
+		if err := waitForPrune(ctx, b, now); err != nil {
 			return nil, err
 		}
 	}
+}
+
+// seesPrune reports whether another's prune lease is in force. Only if there is one that has not been ended
+// does it read and return the store's time, which costs two more requests.
+func (l *Lease) seesPrune(ctx context.Context) (now time.Time, pruning bool, err error) {
+	// At the zero time, no lease counts as expired.
+	if pruning, err = anyInForce(ctx, l.backend, layout.PruneLeasesPrefix, l.key, now); err != nil || !pruning {
+		return now, false, err
+	}
+	// List again afterwards, or a lease that was renewed in between could look expired.
+	if now, err = l.storeTime(ctx); err != nil {
+		return now, false, err
+	}
+	pruning, err = anyInForce(ctx, l.backend, layout.PruneLeasesPrefix, l.key, now)
+	return now, pruning, err
+}
+
+// waitForPrune writes nothing, and so has to estimate the store's time from an earlier reading. That is
+// safe because the writer looks again under its next lease.
+func waitForPrune(ctx context.Context, b backend.Backend, reading time.Time) error {
+	defer waiting.Begin(ctx, "a prune of %s to end; the lease of one that was killed expires after %s", b, lifetime)()
+	start := time.Now()
+	_, err := waitForNone(ctx, b, layout.PruneLeasesPrefix, func(context.Context) (time.Time, error) {
+		return reading.Add(time.Since(start)), nil
+	})
+	return err
 }
 
 // announce writes a new lease below prefix and starts renewing it.
@@ -119,19 +144,16 @@ func announce(ctx context.Context, b backend.Backend, prefix string) (*Lease, er
 	if err := l.renew(ctx); err != nil {
 		return nil, err
 	}
-	ended := make(chan struct{})
+	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))
 	var renewals sync.WaitGroup
 	l.stopRenewing = func() {
-		close(ended)
+		stop()
 		renewals.Wait()
 	}
 	renewals.Go(func() {
-		for {
-			select {
-			case <-ended:
-				return
-			case <-time.After(renewInterval):
-				_ = l.renew(ctx) // if renewals keep failing, check reports the lapse
+		for delay := renewInterval; waiting.Sleep(ctx, delay) == nil; {
+			if delay = renewInterval; l.renew(ctx) != nil { // if renewals keep failing, check reports the lapse
+				delay = maxPollInterval
 			}
 		}
 	})
@@ -143,7 +165,7 @@ func (l *Lease) renew(ctx context.Context) error {
 	if err := l.check(); err != nil {
 		return err
 	}
-	if err := uncancelled(ctx, func(ctx context.Context) error { return l.backend.Put(ctx, l.key, []byte("held\n")) }); err != nil {
+	if _, err := uncancelled(ctx, func(ctx context.Context) error { return l.backend.Put(ctx, l.key, []byte("held\n")) }); err != nil {
 		return err
 	}
 	if err := l.check(); err != nil { // if the request was slow, others may have seen the lease expire
@@ -176,16 +198,14 @@ func (l *Lease) Do(ctx context.Context, request func(context.Context) error) err
 	if err := l.check(); err != nil {
 		return err
 	}
-	err := uncancelled(ctx, request)
-	if err == nil {
-		return l.check()
+	inDoubt, err := uncancelled(ctx, request)
+	l.mutex.Lock()
+	l.inDoubt = l.inDoubt || inDoubt
+	l.mutex.Unlock()
+	if err != nil {
+		return err
 	}
-	if !slices.Contains([]fault.Reason{backend.AccessDenied, backend.NotWritable, backend.Full}, fault.ReasonOf(err)) {
-		l.mutex.Lock()
-		defer l.mutex.Unlock()
-		l.inDoubt = true
-	}
-	return err
+	return l.check()
 }
 
 // Put writes an object through Do.
@@ -213,17 +233,27 @@ func (l *Lease) End(ctx context.Context) {
 	inDoubt := l.inDoubt
 	l.lapsed = true
 	l.mutex.Unlock()
-	if !inDoubt {
-		_ = uncancelled(ctx, func(ctx context.Context) error { return l.backend.Put(ctx, l.key, nil) })
+	if inDoubt {
+		return
 	}
+	if ctx.Err() != nil {
+		ctx = backend.WithPatience(context.WithoutCancel(ctx), backend.Brief)
+	}
+	_, _ = uncancelled(ctx, func(ctx context.Context) error { return l.backend.Put(ctx, l.key, nil) })
 }
 
 // uncancelled waits for a request's answer even if ctx ends, because cancelling a request does not keep
-// it from taking effect.
-func uncancelled(ctx context.Context, request func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
+// it from taking effect. The end of ctx only stops further attempts. It reports whether one of them may
+// still take effect.
+func uncancelled(ctx context.Context, request func(context.Context) error) (inDoubt bool, _ error) {
+	change := &backend.Change{Unwanted: ctx.Done()}
+	ctx, cancel := context.WithTimeout(backend.WithChange(context.WithoutCancel(ctx), change), requestTimeout)
 	defer cancel()
-	return request(ctx)
+	err := request(ctx)
+	if change.Outcome != backend.Unreported {
+		return change.Outcome == backend.InDoubt, err
+	}
+	return err != nil && !slices.Contains([]fault.Reason{backend.AccessDenied, backend.NotWritable, backend.Full}, fault.ReasonOf(err)), err
 }
 
 // InForce reports whether a listed lease has neither ended nor expired at the store's time now.
@@ -245,27 +275,30 @@ func anyInForce(ctx context.Context, b backend.Backend, prefix, own string, now 
 }
 
 // waitForNone polls until no lease below prefix is in force, and returns the store's time.
-func waitForNone(ctx context.Context, b backend.Backend, prefix string) (time.Time, error) {
+func waitForNone(ctx context.Context, b backend.Backend, prefix string, storeTime func(context.Context) (time.Time, error)) (time.Time, error) {
 	for interval := minPollInterval; ; interval = min(2*interval, maxPollInterval) {
-		now, err := storeTime(ctx, b)
+		now, err := storeTime(ctx)
 		if err != nil {
 			return now, err
 		}
 		if found, err := anyInForce(ctx, b, prefix, "", now); err != nil || !found {
 			return now, err
 		}
-		select {
-		case <-ctx.Done():
-			return now, ctx.Err()
-		case <-time.After(interval):
+		if err := waiting.Sleep(ctx, interval); err != nil {
+			return now, err
 		}
 	}
 }
 
-// storeTime reads the store's clock, by writing an object and asking when it was modified.
-func storeTime(ctx context.Context, b backend.Backend) (time.Time, error) {
-	if err := b.Put(ctx, layout.ProbeKey, []byte(layout.ProbeText)); err != nil {
-		return time.Time{}, err
+// storeTime reads the store's clock from the lease's own object, which no other process writes. The reading
+// is behind by up to a renewInterval, which only makes other leases last longer.
+func (l *Lease) storeTime(ctx context.Context) (time.Time, error) {
+	now, err := l.backend.Modified(ctx, l.key)
+	if lapsed := l.check(); lapsed != nil {
+		return now, lapsed
 	}
-	return b.Modified(ctx, layout.ProbeKey)
+	if errors.Is(err, backend.ErrNotFound) {
+		return now, backend.Errorf(backend.UnusableAnswer, "%s does not show a lease that was just written to it: check for a cache or proxy in between", l.backend)
+	}
+	return now, err
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/jobs"
 	"github.com/imagevault/imagevault/internal/runner"
 	"github.com/imagevault/imagevault/internal/store"
@@ -34,6 +35,7 @@ func (Task) Plan(_ context.Context, s *task.Store, slots task.Slots) (task.Plan,
 }
 
 func run(ctx context.Context, session *runner.Session) (work.Report, error) {
+	ctx = backend.WithPatience(ctx, backend.Brief)
 	opened, err := store.OpenOrCreate(ctx, session.Backend)
 	if err != nil {
 		return work.Report{}, err

@@ -23,6 +23,9 @@ import (
 // Concurrency is how many requests one operation has in flight.
 const Concurrency = 8
 
+// maxReads is how often Read starts on an object whose stream cannot be resumed.
+const maxReads = 8
+
 // Parallel calls call for each i in [0, n), Concurrency at a time, and stops at the first error.
 func Parallel(ctx context.Context, n int, call func(ctx context.Context, i int) error) error {
 	group, ctx := errgroup.WithContext(ctx)
@@ -41,6 +44,14 @@ func Parallel(ctx context.Context, n int, call func(ctx context.Context, i int) 
 // Read returns the content of a small object. It stops just past the size limit of a manifest, the
 // largest thing that is read whole.
 func Read(ctx context.Context, b backend.Backend, key string) ([]byte, error) {
+	for attempt := 1; ; attempt++ {
+		if data, err := readOnce(ctx, b, key); attempt == maxReads || !errors.Is(err, backend.ErrChanged) {
+			return data, err
+		}
+	}
+}
+
+func readOnce(ctx context.Context, b backend.Backend, key string) ([]byte, error) {
 	body, err := b.Get(ctx, key)
 	if err != nil {
 		return nil, err

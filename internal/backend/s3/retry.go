@@ -1,0 +1,262 @@
+package s3
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	minio "github.com/minio/minio-go/v7"
+
+	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/fault"
+	"github.com/imagevault/imagevault/internal/httpx"
+	"github.com/imagevault/imagevault/internal/waiting"
+)
+
+// answerTimeouts limit the attempts at a small request. The first is short, since its connection may be
+// dead, and the second allows for a slow server. A request that runs into both is given up.
+var answerTimeouts = [...]time.Duration{10 * time.Second, 40 * time.Second}
+
+const (
+	// keyInterval is how often Google Cloud Storage and R2 let one key be written.
+	keyInterval = time.Second
+	// lookPatience is how long to try to find out whether a change has taken effect.
+	lookPatience = 2 * time.Second
+	slowUpload   = 20 * time.Second
+)
+
+// trouble is a kind of failed attempt.
+type trouble int
+
+const (
+	final       trouble = iota // success, or an error that will not pass
+	unreachable                // the request was not sent
+	throttled                  // it was refused for now
+	failed                     // the server is done with it
+	garbled                    // the answer is not S3's
+	lost                       // the answer is missing, so the server may still be at work
+	silent                     // like lost, after a timeout
+)
+
+func troubleOf(err error) trouble {
+	if answer, answered := errors.AsType[minio.ErrorResponse](err); answered {
+		return troubleOfAnswer(answer)
+	}
+	connection, _ := errors.AsType[*net.OpError](err)
+	timeout, _ := errors.AsType[net.Error](err)
+	switch {
+	case err == nil, backend.Cause(err) != nil, httpx.Untrusted(err), errors.Is(err, http.ErrSchemeMismatch),
+		errors.As(err, new(tls.RecordHeaderError)), fault.ReasonOf(err) == httpx.ForbiddenAddress:
+		return final
+	case errors.As(err, new(unusable)):
+		return garbled
+	case connection != nil && slices.Contains([]string{"dial", "proxyconnect", "remote error"}, connection.Op),
+		strings.Contains(err.Error(), "TLS handshake timeout"): // net/http does not export this error
+		return unreachable
+	case timeout != nil && timeout.Timeout():
+		return silent
+	}
+	return lost
+}
+
+func troubleOfAnswer(answer minio.ErrorResponse) trouble {
+	switch status := answer.StatusCode; {
+	case slices.Contains(fullCodes, answer.Code), isKMS(answer) && !strings.Contains(answer.Code, "Throttl"):
+		return final
+	case status == http.StatusTooManyRequests, strings.HasPrefix(answer.Code, "SlowDown"), strings.Contains(answer.Code, "Throttl"),
+		answer.Code == "RequestLimitExceeded", answer.Code == "OperationAborted":
+		return throttled
+	case status == http.StatusBadGateway, status == http.StatusGatewayTimeout, status == 499, status >= 520: // those of nginx and Cloudflare
+		return lost
+	case status == http.StatusInternalServerError, status == http.StatusServiceUnavailable, status == http.StatusRequestTimeout,
+		answer.Code == "RequestTimeout", answer.Code == "IncompleteBody", answer.Code == "BadDigest":
+		return failed
+	}
+	return final
+}
+
+// request is a request that is safe to repeat.
+type request struct {
+	send func(context.Context) error
+	// bulky is set if a healthy attempt may take minutes. It then has no time limit while bytes move.
+	bulky bool
+	// tookEffect is set for a Put or Delete. It reports whether the store shows the change, as made since that
+	// moment.
+	tookEffect func(ctx context.Context, since time.Time) (bool, error)
+}
+
+// retrier repeats the requests to one endpoint.
+type retrier struct {
+	host string
+	// findsRegion is set if minio-go learns the bucket's region from a refusal, after which another attempt works.
+	findsRegion bool
+
+	// reached is set once the endpoint has answered. Until then, a wrong address is likelier than an outage.
+	reached atomic.Bool
+	// gaveUp is when a request last ran out of patience, or nil if one has succeeded since. It keeps the
+	// requests that follow from each waiting as long again.
+	gaveUp atomic.Pointer[time.Time]
+}
+
+func (r *retrier) patience(ctx context.Context) backend.Patience {
+	patience := backend.PatienceOf(ctx)
+	if last := r.gaveUp.Load(); last != nil && time.Since(*last) < patience.Failing {
+		return backend.Patience{}
+	}
+	if !r.reached.Load() {
+		patience.Unreachable = min(patience.Unreachable, backend.Brief.Unreachable)
+	}
+	return patience
+}
+
+// do sends a request until it succeeds, fails for good, or has used up the context's patience.
+func (r *retrier) do(ctx context.Context, req request) error {
+	c := &call{retrier: r, request: req, patience: r.patience(ctx), change: new(backend.Change)}
+	if req.tookEffect != nil {
+		c.change = backend.ChangeOf(ctx)
+		c.change.Outcome = backend.Settled
+	}
+	again := false
+	err := waiting.Retry(ctx, r.host, c.patience.Failing, func() (_ bool, err error) {
+		again, err = c.attempt(ctx)
+		return again, err
+	})
+	switch {
+	case troubleOf(err) == final:
+		r.gaveUp.Store(nil)
+	case errors.Is(ctx.Err(), context.Canceled):
+		return ctx.Err()
+	case (again || c.exhausted) && time.Since(c.failingSince) > backend.Patient.Failing/2:
+		r.gaveUp.Store(new(time.Now()))
+	}
+	if err != nil && ctx.Err() != nil && c.lastErr != nil {
+		return c.lastErr // says more than that the deadline has passed
+	}
+	return err
+}
+
+// call is the state of one request across its attempts.
+type call struct {
+	*retrier
+	request
+	patience backend.Patience
+	change   *backend.Change
+
+	failures, timeouts int
+	failingSince       time.Time
+	lastErr            error
+	exhausted          bool
+}
+
+func (c *call) attempt(ctx context.Context) (again bool, err error) {
+	if c.failures > 0 && closed(c.change.Unwanted) {
+		return false, context.Canceled
+	}
+	sent := time.Now()
+	err = c.sendOnce(ctx)
+	trouble := troubleOf(err)
+	answer, answered := errors.AsType[minio.ErrorResponse](err)
+	if err == nil || answered || errors.Is(err, errCut) {
+		c.reached.Store(true)
+	}
+	if trouble == final {
+		c.failures++
+		return c.findsRegion && c.failures == 1 && answer.Region != "" && slices.Contains(regionCodes, answer.Code), err
+	}
+	if c.tookEffect != nil && c.settle(ctx, trouble, sent) {
+		return false, nil
+	}
+	if ctx.Err() != nil {
+		return false, err
+	}
+	if c.failures++; c.failures == 1 {
+		c.failingSince = sent
+	}
+	c.lastErr = err
+	c.exhausted = c.outOfPatience(trouble)
+	return !c.exhausted, err
+}
+
+// sendOnce makes one attempt, and tells the user if its answer is late.
+func (c *call) sendOnce(ctx context.Context) error {
+	if c.bulky {
+		defer c.reportIfSlow(ctx)()
+		return c.send(ctx)
+	}
+	defer waiting.Begin(ctx, "%s to answer", c.host)()
+	ctx, cancel := context.WithTimeout(ctx, answerTimeouts[c.timeouts])
+	defer cancel()
+	err := c.send(ctx)
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
+}
+
+// reportIfSlow tells the user of a bulky attempt only once it has outlasted a slow link's usual time.
+func (c *call) reportIfSlow(ctx context.Context) (end func()) {
+	begun := make(chan func(), 1)
+	timer := time.AfterFunc(slowUpload, func() { begun <- waiting.Begin(ctx, "%s to take an upload", c.host) })
+	return func() {
+		if !timer.Stop() {
+			(<-begun)()
+		}
+	}
+}
+
+// settle looks at the store after a change has failed, and reports whether it has what was wanted. If an
+// answer was lost, that ends the doubt about the attempt. If the key was busy, another writer has written
+// the same, so any number of them need only one write.
+func (c *call) settle(ctx context.Context, trouble trouble, sent time.Time) bool {
+	if trouble == unreachable || trouble == failed {
+		return false
+	}
+	if trouble == throttled {
+		sent = sent.Add(-keyInterval)
+	}
+	done := false
+	ctx, cancel := context.WithTimeout(ctx, answerTimeouts[0])
+	defer cancel()
+	_ = waiting.Retry(ctx, c.host, lookPatience, func() (again bool, err error) {
+		done, err = c.tookEffect(ctx, sent)
+		return trouble != throttled && troubleOf(err) != final, err
+	})
+	switch {
+	case done:
+	case trouble == throttled:
+		_ = waiting.Sleep(ctx, keyInterval) // the caller looks at ctx
+	default:
+		c.change.Outcome = backend.InDoubt
+	}
+	return done
+}
+
+func (c *call) outOfPatience(trouble trouble) bool {
+	switch elapsed := time.Since(c.failingSince); trouble {
+	case unreachable:
+		return c.failures > 1 && elapsed >= c.patience.Unreachable
+	case garbled:
+		return c.failures > 2 && elapsed >= min(c.patience.Failing, backend.Brief.Unreachable)
+	case silent:
+		c.timeouts++
+		return c.timeouts == len(answerTimeouts) || c.patience.Failing == 0
+	default:
+		// A forwarded port with nothing behind it closes each connection. Otherwise, waiting.Retry keeps the time.
+		return !c.reached.Load() && elapsed >= backend.Brief.Failing
+	}
+}
+
+func closed(channel <-chan struct{}) bool {
+	select {
+	case <-channel:
+		return true
+	default:
+		return false
+	}
+}
