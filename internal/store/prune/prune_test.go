@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log"
 	"os"
 	"strings"
 	"sync"
@@ -27,6 +28,7 @@ import (
 	"github.com/imagevault/imagevault/internal/store/lease"
 	"github.com/imagevault/imagevault/internal/store/prune"
 	"github.com/imagevault/imagevault/internal/store/verify"
+	"github.com/imagevault/imagevault/internal/waiting"
 	"github.com/imagevault/imagevault/test/lab"
 )
 
@@ -200,6 +202,20 @@ func TestDeadPruneDelaysWritersByFiveMinutes(t *testing.T) {
 		assert.Equal(t, lease.Busy, fault.ReasonOf(err))
 		hold(t, s, "a", "a.test/app:v1", "layer")
 		assert.WithinRange(t, time.Now(), start.Add(5*time.Minute), start.Add(5*time.Minute+10*time.Second))
+	})
+}
+
+func TestPruneSaysThatItWaitsForADeadWriter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		storage := newMemory().direct()
+		s, start := create(t, storage), time.Now()
+		require.NoError(t, storage.Put(t.Context(), "imagevault/leases/write/DEAD", []byte("held\n")))
+		var told strings.Builder
+		_, err := prune.Run(waiting.WithObserver(t.Context(), waiting.Log(log.New(&told, "", 0))), s)
+		require.NoError(t, err)
+		assert.WithinRange(t, time.Now(), start.Add(5*time.Minute), start.Add(5*time.Minute+40*time.Second))
+		assert.Contains(t, told.String(), "waiting for the exports to memory to end")
+		assert.NotContains(t, backendtest.List(t, storage, "imagevault/"), "imagevault/probe")
 	})
 }
 

@@ -1,0 +1,61 @@
+package registry_test
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/opencontainers/go-digest"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/backend/backendtest"
+	"github.com/imagevault/imagevault/internal/registry"
+	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/store/prune"
+	"github.com/imagevault/imagevault/internal/store/verify"
+	"github.com/imagevault/imagevault/internal/transfer"
+	"github.com/imagevault/imagevault/test/lab"
+)
+
+func TestAnImagesWholeLifeInAFlakyBucket(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute) // less than a lease that was left to expire
+	defer cancel()
+	flaky := lab.StartFlaky(t, strings.TrimPrefix(minio(t).Endpoint, "http://"), 0.15, 1)
+	newBucket := func() backend.Backend {
+		return backendtest.NewS3(t, backend.S3{Bucket: minio(t).NewBucket(t), Endpoint: "http://" + flaky.Host, AccessKeyID: lab.AccessKey, SecretAccessKey: lab.SecretKey})
+	}
+	first, second := start(t, registry.Config{Backend: newBucket()}), start(t, registry.Config{Anonymous: true, Backend: newBucket()})
+	path, layer := first.exportLayer(backend.MinPartSize + 1)
+
+	from, err := store.Open(ctx, first.backend)
+	require.NoError(t, err)
+	holds, err := from.Holds(ctx)
+	require.NoError(t, err)
+	require.Len(t, holds, 1)
+	to, err := store.OpenOrCreate(ctx, second.backend)
+	require.NoError(t, err)
+	_, err = (&transfer.Copier{From: from, To: to}).Copy(ctx, holds[0].Reference)
+	require.NoError(t, err)
+	assert.Zero(t, verify.New(to, verify.Content).Verify(ctx, holds...))
+
+	for range 4 {
+		answer, err := http.Get("http://" + second.host + path)
+		require.NoError(t, err)
+		served, err := io.ReadAll(answer.Body)
+		require.NoError(t, err)
+		require.NoError(t, answer.Body.Close())
+		assert.Equal(t, digest.FromBytes(layer), digest.FromBytes(served))
+	}
+
+	require.NoError(t, from.Release(ctx, holds...))
+	_, err = prune.Run(ctx, from)
+	require.NoError(t, err)
+	assert.Empty(t, backendtest.List(t, first.backend, "docker/"))
+	assert.Greater(t, flaky.Spoiled(), 15)
+}
