@@ -2,9 +2,11 @@ package registry_test
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -44,18 +46,37 @@ func TestAnImagesWholeLifeInAFlakyBucket(t *testing.T) {
 	require.NoError(t, err)
 	assert.Zero(t, verify.New(to, verify.Content).Verify(ctx, holds...))
 
-	for range 4 {
-		answer, err := http.Get("http://" + second.host + path)
-		require.NoError(t, err)
-		served, err := io.ReadAll(answer.Body)
-		require.NoError(t, err)
-		require.NoError(t, answer.Body.Close())
-		assert.Equal(t, digest.FromBytes(layer), digest.FromBytes(served))
+	var pulls sync.WaitGroup
+	for i := range 64 {
+		pulls.Go(func() {
+			header, want := fmt.Sprintf("bytes=%d-%d", i, i+999), layer[i:i+1000]
+			if i < 4 {
+				header, want = "", layer
+			}
+			served, err := download(ctx, "http://"+second.host+path, header)
+			assert.NoError(t, err)
+			assert.Equal(t, digest.FromBytes(want), digest.FromBytes(served))
+		})
 	}
+	pulls.Wait()
 
 	require.NoError(t, from.Release(ctx, holds...))
 	_, err = prune.Run(ctx, from)
 	require.NoError(t, err)
 	assert.Empty(t, backendtest.List(t, first.backend, "docker/"))
-	assert.Greater(t, flaky.Spoiled(), 15)
+	assert.Greater(t, flaky.Spoiled(), 30)
+}
+
+func download(ctx context.Context, url, byteRange string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Range", byteRange)
+	answer, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer answer.Body.Close()
+	return io.ReadAll(answer.Body)
 }
