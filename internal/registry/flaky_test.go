@@ -28,7 +28,7 @@ func TestAnImagesWholeLifeInAFlakyBucket(t *testing.T) {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute) // less than a lease that was left to expire
 	defer cancel()
-	flaky := lab.StartFlaky(t, strings.TrimPrefix(minio(t).Endpoint, "http://"), 0.15, 1)
+	flaky := lab.StartFlaky(t, strings.TrimPrefix(minio(t).Endpoint, "http://"), 0.2, 1)
 	newBucket := func() backend.Backend {
 		return backendtest.NewS3(t, backend.S3{Bucket: minio(t).NewBucket(t), Endpoint: "http://" + flaky.Host, AccessKeyID: lab.AccessKey, SecretAccessKey: lab.SecretKey})
 	}
@@ -47,9 +47,9 @@ func TestAnImagesWholeLifeInAFlakyBucket(t *testing.T) {
 	assert.Zero(t, verify.New(to, verify.Content).Verify(ctx, holds...))
 
 	var pulls sync.WaitGroup
-	for i := range 64 {
+	for i := range 128 {
 		pulls.Go(func() {
-			header, want := fmt.Sprintf("bytes=%d-%d", i, i+999), layer[i:i+1000]
+			header, want := fmt.Sprintf("bytes=%d-%d", i, i+99_999), layer[i:i+100_000]
 			if i < 4 {
 				header, want = "", layer
 			}
