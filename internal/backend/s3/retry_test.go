@@ -47,7 +47,7 @@ func TestEveryRequestOutlastsAnOutage(t *testing.T) {
 		"error after a 200": refusing(http.StatusOK, "InternalError"),
 		"cut error": func(*http.Request, func() *http.Response) (*http.Response, error) {
 			answer := reply(http.StatusInternalServerError, "<Error><Code>InternalError</Code></Error>")
-			cutting(io.ErrUnexpectedEOF)(answer)
+			cut(answer, io.ErrUnexpectedEOF)
 			return answer, nil
 		},
 	} {
@@ -136,10 +136,10 @@ func TestRegionIsTakenFromARefusal(t *testing.T) {
 
 func TestReadsResume(t *testing.T) {
 	for name, spoil := range map[string]func(*http.Response){
-		"cut": cutting(io.ErrUnexpectedEOF),
+		"cut": func(answer *http.Response) { cut(answer, io.ErrUnexpectedEOF) },
 		"cut with no length": func(answer *http.Response) {
 			answer.Header.Del("Content-Length")
-			cutting(io.EOF)(answer)
+			cut(answer, io.EOF)
 		},
 		"stalled": func(answer *http.Response) {
 			stalled, writer := io.Pipe()
@@ -174,7 +174,7 @@ func TestResumedReadNeverSplicesVersions(t *testing.T) {
 						require.NoError(t, b.Put(t.Context(), key, []byte(next)))
 						b.spoil(changing(func(answer *http.Response) { answer.Header.Del(header) }))
 						answer.Header.Del(header)
-						cutting(io.ErrUnexpectedEOF)(answer)
+						cut(answer, io.ErrUnexpectedEOF)
 					}))
 				}
 				replaceDuringRead()

@@ -124,12 +124,10 @@ func changing(change func(*http.Response)) spoiler {
 	}
 }
 
-// cutting ends each body halfway, with the error.
-func cutting(end error) func(*http.Response) {
-	return func(answer *http.Response) {
-		body, _ := io.ReadAll(answer.Body)
-		answer.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body[:len(body)/2]), iotest.ErrReader(end)))
-	}
+// cut ends a body halfway, with the error.
+func cut(answer *http.Response, end error) {
+	body, _ := io.ReadAll(answer.Body)
+	answer.Body = io.NopCloser(io.MultiReader(bytes.NewReader(body[:len(body)/2]), iotest.ErrReader(end)))
 }
 
 func losing(_ *http.Request, forward func() *http.Response) (*http.Response, error) {
