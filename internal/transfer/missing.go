@@ -29,17 +29,31 @@ func (g *gaps) isGap(err error) bool {
 	if len(g.image.Root.Children) == 0 {
 		return false
 	}
-	if distribution.RefusalOf(err).Status == http.StatusForbidden {
+	if forbidden(err) {
 		g.refused.Store(true)
 		return true
 	}
 	return fault.ReasonOf(err) == distribution.NotFound
 }
 
+func forbidden(err error) bool { return distribution.RefusalOf(err).Status == http.StatusForbidden }
+
+// confirmed repeats a read that was forbidden. An expired link or a CDN's filter gives a 403 too, and a part that
+// counts as missing is not tried again.
+func confirmed(read func() error) error {
+	if err := read(); !forbidden(err) {
+		return err
+	}
+	return read()
+}
+
 // tolerate returns a Fetch that goes on without the manifests that the registry lacks.
 func (g *gaps) tolerate(fetch manifest.Fetch) manifest.Fetch {
-	return func(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) {
-		m, err := fetch(ctx, d)
+	return func(ctx context.Context, d digest.Digest) (m *manifest.Manifest, err error) {
+		err = confirmed(func() error {
+			m, err = fetch(ctx, d)
+			return err
+		})
 		if g.isGap(err) {
 			return nil, manifest.AsMissing(err)
 		}
@@ -50,7 +64,7 @@ func (g *gaps) tolerate(fetch manifest.Fetch) manifest.Fetch {
 // copyBlobs exports the graph's blobs, and notes those that the registry lacks.
 func (g *gaps) copyBlobs(ctx context.Context, export *imageExport, graph *manifest.Graph) error {
 	return eachBlob(ctx, graph.Blobs, func(ctx context.Context, blob ocispec.Descriptor) error {
-		err := export.blob(ctx, blob)
+		err := confirmed(func() error { return export.blob(ctx, blob) })
 		if g.isGap(err) {
 			g.blobs.Store(blob.Digest, err)
 			return nil

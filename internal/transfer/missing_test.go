@@ -129,6 +129,19 @@ func TestLoginThatExpiresMakesNothingMissing(t *testing.T) {
 	assert.Equal(t, distribution.Unauthorized, fault.ReasonOf(err))
 }
 
+func TestPassingRefusalMakesNothingMissing(t *testing.T) {
+	a := newAttested(t)
+	lab.Push(t, upstream(t).Host+"/refused-once:v1", a.index)
+	for _, part := range []string{a.arm, a.armLayer} {
+		var refused atomic.Bool
+		host := withHabit(t, func(w http.ResponseWriter, r *http.Request) bool {
+			return has(r, "GET ", part) && !has(r, "/referrers/") && !refused.Swap(true) && refuse(w, http.StatusForbidden, "")
+		})
+		assert.Empty(t, missingOf(directoryVault(t).export(t, host+"/refused-once:v1")))
+		assert.True(t, refused.Load())
+	}
+}
+
 func TestLaterExportsAddWhatAppearsAndDropNothing(t *testing.T) {
 	a, v := newAttested(t), directoryVault(t)
 	lab.Push(t, upstream(t).Host+"/healing:v1", a.index)
