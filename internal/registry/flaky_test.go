@@ -4,7 +4,12 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -67,8 +72,8 @@ func TestAnImagesWholeLifeInAFlakyBucket(t *testing.T) {
 	assert.Greater(t, flaky.Spoiled(), 30)
 }
 
-func download(ctx context.Context, url, byteRange string) ([]byte, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+func download(ctx context.Context, address, byteRange string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -79,4 +84,32 @@ func download(ctx context.Context, url, byteRange string) ([]byte, error) {
 	}
 	defer answer.Body.Close()
 	return io.ReadAll(answer.Body)
+}
+
+func TestPullOutlastsARestartOfTheBucket(t *testing.T) {
+	t.Parallel()
+	endpoint, err := url.Parse(minio(t).Endpoint)
+	require.NoError(t, err)
+	front := httptest.NewServer(httputil.NewSingleHostReverseProxy(endpoint))
+	v := start(t, registry.Config{Anonymous: true, Backend: backendtest.NewS3(t, backend.S3{
+		Bucket: minio(t).NewBucket(t), Endpoint: front.URL, AccessKeyID: lab.AccessKey, SecretAccessKey: lab.SecretKey,
+	})})
+	path, layer := v.exportLayer(1000)
+	front.Close()
+
+	served := make(chan []byte, 1)
+	go func() {
+		data, _ := download(t.Context(), "http://"+v.host+path, "")
+		served <- data
+	}()
+	require.Eventually(t, func() bool {
+		log, _ := os.ReadFile(v.log)
+		return len(served) > 0 || strings.Contains(string(log), "waiting for")
+	}, time.Minute, 50*time.Millisecond)
+	listener, err := net.Listen("tcp", front.Listener.Addr().String())
+	require.NoError(t, err)
+	restarted := &httptest.Server{Listener: listener, Config: &http.Server{Handler: front.Config.Handler}}
+	restarted.Start()
+	defer restarted.Close()
+	assert.Equal(t, digest.FromBytes(layer), digest.FromBytes(<-served))
 }

@@ -63,7 +63,7 @@ func New(config Config) (g *Registry, err error) {
 func (g *Registry) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Docker-Distribution-API-Version", "registry/2.0")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	r = r.WithContext(waiting.WithObserver(backend.WithPatience(r.Context(), backend.Supervised), g.logWait))
+	r = r.WithContext(waiting.WithObserver(r.Context(), g.logWait))
 	if err := g.serve(w, r); err != nil {
 		g.writeError(w, r, err)
 	}
