@@ -81,6 +81,9 @@ func (p pushRun) each(ctx context.Context, doing string, restore restoreFunc) (m
 			return "", err
 		}
 		p.reportDispute(ref, restored.Digest)
+		for _, old := range restored.Replaced {
+			p.progress.Printf("%s: replaced the tag %s, which pointed to %s; signatures that only that manifest has are no longer found", restored.Name, old.Tag, old.Digest)
+		}
 		mutex.Lock()
 		defer mutex.Unlock()
 		digests[ref] = restored.Digest

@@ -33,15 +33,15 @@ func (r *Repository) PushManifest(ctx context.Context, m *manifest.Manifest, tag
 		}
 	}
 	name := cmp.Or(tag, m.Digest.String())
-	before, err := r.resolve(ctx, name)
-	if err != nil || names(before, m) {
+	before, err := r.Resolve(ctx, name)
+	if err != nil || Names(before, m) {
 		return err
 	}
 	if _, err = r.put(ctx, m, name); !refused(err) || tag == "" {
 		return err
 	}
 	// An immutable tag also refuses the repetition of a request whose answer was lost.
-	if after, _ := r.resolve(ctx, tag); names(after, m) {
+	if after, _ := r.Resolve(ctx, tag); Names(after, m) {
 		return nil
 	}
 	// Registries refuse to move a tag with all kinds of status. It is the tag if they take the manifest without it.
@@ -59,8 +59,8 @@ func (r *Repository) PushReferrer(ctx context.Context, m *manifest.Manifest) (li
 	return answer.Header.Get("OCI-Subject") != "", err
 }
 
-// resolve returns the digest that a tag or digest has in the repository, or "" if the registry does not say.
-func (r *Repository) resolve(ctx context.Context, name string) (digest.Digest, error) {
+// Resolve returns the digest that a tag or digest has in the repository, or "" if the registry does not say.
+func (r *Repository) Resolve(ctx context.Context, name string) (digest.Digest, error) {
 	answer, err := r.api.Do(ctx, r.api.ManifestRequest(http.MethodHead, name))
 	if err == nil && answer.Digest() == "" {
 		if answer, err = r.api.Do(ctx, r.api.ManifestRequest(http.MethodGet, name)); err == nil {
@@ -73,8 +73,8 @@ func (r *Repository) resolve(ctx context.Context, name string) (digest.Digest, e
 	return answer.Digest(), err
 }
 
-// names reports whether d is a digest of the manifest, by any algorithm.
-func names(d digest.Digest, m *manifest.Manifest) bool {
+// Names reports whether d is a digest of the manifest, by any algorithm.
+func Names(d digest.Digest, m *manifest.Manifest) bool {
 	return d != "" && d.Algorithm().FromBytes(m.Body) == d
 }
 
@@ -90,7 +90,7 @@ func (r *Repository) put(ctx context.Context, m *manifest.Manifest, name string)
 		answer, err = r.api.Send(ctx, request)
 		refusal := distribution.RefusalOf(err)
 		switch {
-		case err == nil && answer.Digest() != "" && !names(answer.Digest(), m):
+		case err == nil && answer.Digest() != "" && !Names(answer.Digest(), m):
 			return manifest.DigestMismatch.Errorf("%s stored manifest %s as %s: restore to a registry that keeps manifests as they are", r.api.Host, m.Digest, answer.Digest())
 		case err == nil && answer.Status == http.StatusOK && answer.Digest() == "":
 			return distribution.RegistryError.Errorf("%s answered HTTP 200 for %s, and not 201: check that it is a registry, and not a sign-in page", r.api.Host, request.Subject)

@@ -47,6 +47,14 @@ type Restorer struct {
 type Restored struct {
 	Name   string
 	Digest digest.Digest
+	// Replaced are the tags of attachments that pointed to another manifest, which may have later signatures.
+	Replaced []Replaced
+}
+
+// Replaced is a tag and the digest that it had before a restore.
+type Replaced struct {
+	Tag    string
+	Digest digest.Digest
 }
 
 // Restore pushes a stored image and its attachments under the reference to, with their digests unchanged, and skips
@@ -62,11 +70,12 @@ func (r *Restorer) Restore(ctx context.Context, stored, to imageref.Ref, credent
 	var refusal error
 	for _, credential := range append(slices.Clone(credentials), distribution.Credential{}) {
 		repository, err := r.Target.Open(ctx, to.Host, to.Path, credential)
+		push := &imageRestore{Restorer: r, repository: repository, to: to}
 		if err == nil {
-			err = (&imageRestore{r, repository, to}).run(ctx, image)
+			err = push.run(ctx, image)
 		}
 		if err == nil {
-			return Restored{to.String(), image.Root.Digest}, nil
+			return Restored{to.String(), image.Root.Digest, push.replaced}, nil
 		}
 		// Some registries say of a repository that they do not have it, if the credential has no access.
 		if reason := fault.ReasonOf(err); reason != distribution.Unauthorized && reason != distribution.NotFound {
@@ -85,6 +94,7 @@ type imageRestore struct {
 	*Restorer
 	repository *target.Repository
 	to         imageref.Ref
+	replaced   []Replaced
 }
 
 func (r *imageRestore) run(ctx context.Context, image store.Image) error {
@@ -184,7 +194,7 @@ func (r *imageRestore) pushAttached(ctx context.Context, image store.Image) erro
 			err = r.pushManifest(ctx, attached.Root, "")
 		default:
 			tagged[attached.Tag] = true
-			err = r.pushManifest(ctx, attached.Root, attached.Tag)
+			err = r.tagAttachment(ctx, attached)
 		}
 		failures = errors.Join(failures, err)
 	}
@@ -197,6 +207,17 @@ func (r *imageRestore) pushAttached(ctx context.Context, image store.Image) erro
 		return AttachmentFailed.Errorf("the image was pushed, but not all of its signatures and other attachments: %w", failures)
 	}
 	return nil
+}
+
+func (r *imageRestore) tagAttachment(ctx context.Context, attached store.Attached) error {
+	before, err := r.repository.Resolve(ctx, attached.Tag)
+	if err != nil {
+		return err
+	}
+	if before != "" && !target.Names(before, attached.Root) {
+		r.replaced = append(r.replaced, Replaced{attached.Tag, before})
+	}
+	return r.pushManifest(ctx, attached.Root, attached.Tag)
 }
 
 // explainPartial handles a failed push. If the registry has refused an index for its omitted children, the others

@@ -247,3 +247,18 @@ func TestManifestIsSentAgainWhileAnotherClientRewritesALink(t *testing.T) {
 	require.NoError(t, err)
 	assert.EqualValues(t, hold.Digest, pullArtifact(t, restored.Name))
 }
+
+func TestRestoreNamesTheSignaturesThatItReplaces(t *testing.T) {
+	repository, v, target := upstream(t).Host+"/signed-again", directoryVault(t), lab.StartRegistry(t).Host
+	tag := cosignTag(lab.PushImage(t, repository+":v1"), "sig")
+	pushArtifact(t, repository, tag, nil)
+	ref := v.export(t, repository+":v1").Reference
+	there := target + "/back/" + layout.Repository(ref)
+	later := pushArtifact(t, there, tag, nil)
+
+	for _, want := range [][]transfer.Replaced{{{Tag: tag, Digest: digest.Digest(later)}}, nil} {
+		restored, err := v.restorer(t, target).Restore(t.Context(), ref)
+		require.NoError(t, err)
+		assert.Equal(t, want, restored.Replaced)
+	}
+}
