@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
@@ -12,9 +11,6 @@ import (
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/store/prune"
 )
-
-// silentPrune is how long a prune may take before it says what it may be waiting for.
-const silentPrune = 3 * time.Second
 
 type pruneFlags struct {
 	storeFlags
@@ -56,11 +52,7 @@ func (f *pruneFlags) run(cmd *cobra.Command, _ []string) error {
 		writeGarbage(cmd, garbage, "would delete", "would move", "would free")
 		return garbage.UploadsError
 	}
-	hint := time.AfterFunc(silentPrune, func() {
-		fmt.Fprintln(cmd.ErrOrStderr(), "still at work: a prune first waits for running exports, and some minutes for one that was killed")
-	})
 	garbage, err := f.prune(cmd.Context(), s)
-	hint.Stop()
 	if garbage != nil {
 		writeGarbage(cmd, garbage, "deleted", "moved", "freed")
 	}

@@ -70,8 +70,10 @@ func TestPruneSaysWhatItWaitsFor(t *testing.T) {
 			defer stderr.Close()
 			ended <- root.ExecuteContext(t.Context())
 		}()
-		assert.Contains(t, nextLine(t, printed), "waits for running exports")
+		assert.Contains(t, nextLine(t, printed), "waiting for the exports to")
 		return nil
 	}))
+	_, err = io.Copy(io.Discard, printed)
+	require.NoError(t, err)
 	assert.NoError(t, <-ended)
 }
