@@ -65,6 +65,19 @@ func big(b *testing.B, gib int64) imageSet {
 	return set
 }
 
+// small is images that share busybox's layer, and have a tiny one and a repository of their own.
+func small(b *testing.B, count int) (set imageSet) {
+	for n := range count {
+		set = append(set, fmt.Sprintf("small/app-%d:v1", n))
+	}
+	if !set.pushed() {
+		for _, image := range set.at(cluster.Registry) {
+			lab.PushRunnable(b, image)
+		}
+	}
+	return set
+}
+
 func (s imageSet) at(host string) []string {
 	refs := make([]string, len(s))
 	for i, image := range s {

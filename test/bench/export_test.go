@@ -24,20 +24,23 @@ const (
 
 // BenchmarkExport times exports into an empty bucket beside skopeo.
 func BenchmarkExport(b *testing.B) {
+	prepareExports(b)
+	b.Run("fleet", func(b *testing.B) { compare(b, "fleet", fleet(b), 0.65) })
+	b.Run("big", func(b *testing.B) { compare(b, "big", big(b, 1), 0.80) })
+	b.Run("memory", func(b *testing.B) {
+		_, peak := near.exportAnew(b, big(b, 10).at(cluster.Registry))
+		report(figure{name: "export a 10 GiB layer, peak memory", unit: "MiB", ours: peak, atMost: maxPeakMiB})
+	})
+}
+
+func prepareExports(b *testing.B) {
 	cluster.Run(b, "make", "--silent", "build")
 	cluster.Start(b, "far")
+	cluster.Start(b, "far-s3")
 	// Neither side needs Kubernetes, which takes a third of a core even when it is idle.
 	for _, part := range []string{"kubelet", "proxy", "scheduler", "controller-manager", "apiserver"} {
 		cluster.Stop(b, part)
 	}
-	b.Run("fleet", func(b *testing.B) { compare(b, "fleet", fleet(b), 0.65) })
-	b.Run("big", func(b *testing.B) { compare(b, "big", big(b, 1), 0.80) })
-	b.Run("memory", func(b *testing.B) {
-		bucket := cluster.NewBucket(b)
-		defer removeBucket(b, bucket)
-		_, peak := export(b, bucket, big(b, 10).at(cluster.Registry))
-		report(figure{name: "export a 10 GiB layer, peak memory", unit: "MiB", ours: peak, atMost: maxPeakMiB})
-	})
 }
 
 func compare(b *testing.B, name string, set imageSet, nearAtMost float64) {
@@ -46,27 +49,42 @@ func compare(b *testing.B, name string, set imageSet, nearAtMost float64) {
 	b.Run("again", func(b *testing.B) { exportTwice(b, name, set) })
 }
 
+// race holds every round to the target, and not only the median.
 func race(b *testing.B, name string, images []string, rounds int, atMost float64) {
 	var peaks []float64
-	var uploads samples
+	var uploads, fiveAtOnce samples
+	dir := filepath.Join(cluster.Dir(b), "data", "skopeo")
 	ours, peer := interleave(rounds, func() time.Duration {
-		bucket := cluster.NewBucket(b)
-		defer removeBucket(b, bucket)
-		took, peak := export(b, bucket, images)
+		took, peak := near.exportAnew(b, images)
 		peaks = append(peaks, peak)
 		return took
 	}, func() time.Duration {
-		dir := filepath.Join(cluster.Dir(b), "data", "skopeo")
-		defer func() { require.NoError(b, os.RemoveAll(dir)) }()
-		took := skopeo(b, dir, images)
+		took := skopeo(b, dir, images, 1)
 		uploads = append(uploads, upload(b, dir))
+		require.NoError(b, os.RemoveAll(dir))
+		if len(images) > 1 {
+			fiveAtOnce = append(fiveAtOnce, skopeo(b, dir, images, 5))
+			require.NoError(b, os.RemoveAll(dir))
+		}
 		return took
 	})
-	median := func(s samples) float64 { return s.percentile(50, time.Second) }
+	worst := 0
+	for round := range rounds {
+		if ours[round].Seconds()/peer[round].Seconds() > ours[worst].Seconds()/peer[worst].Seconds() {
+			worst = round
+		}
+	}
+	name = "export " + name
+	report(figure{name: name + ", beside skopeo", unit: "s", ours: ours.median(), peer: peer.median(), atMost: atMost})
+	if rounds > 1 {
+		report(figure{name: name + ", in the worst round", unit: "s", ours: ours[worst].Seconds(), peer: peer[worst].Seconds(), atMost: atMost})
+	}
+	if len(fiveAtOnce) > 0 {
+		report(figure{name: name + ", beside five skopeos at once", unit: "s", ours: ours.median(), peer: fiveAtOnce.median()})
+	}
 	report(
-		figure{name: "export " + name + ", beside skopeo", unit: "s", ours: median(ours), peer: median(peer), atMost: atMost},
-		figure{name: "export " + name + ", beside a bare upload", unit: "s", ours: median(ours), peer: median(uploads)},
-		figure{name: "export " + name + ", peak memory", unit: "MiB", ours: slices.Max(peaks), atMost: maxPeakMiB},
+		figure{name: name + ", beside a bare upload", unit: "s", ours: ours.median(), peer: uploads.median()},
+		figure{name: name + ", peak memory", unit: "MiB", ours: slices.Max(peaks), atMost: maxPeakMiB},
 	)
 }
 
@@ -75,10 +93,10 @@ func exportTwice(b *testing.B, name string, set imageSet) {
 	bucket, images := cluster.NewBucket(b), set.at(cluster.Registry)
 	defer removeBucket(b, bucket)
 	atStart := blobDownloads(b)
-	export(b, bucket, images)
+	near.export(b, bucket, images)
 	afterFirst := blobDownloads(b)
 	require.Greater(b, afterFirst, atStart, "the registry's log must show downloads")
-	took, _ := export(b, bucket, images)
+	took, _ := near.export(b, bucket, images)
 	require.Equal(b, afterFirst, blobDownloads(b), "an unchanged image must download no blob")
 
 	var used struct{ Size float64 }

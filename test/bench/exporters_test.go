@@ -20,9 +20,14 @@ import (
 	"github.com/imagevault/imagevault/test/cluster"
 )
 
-// export runs the command line, and returns its time and its largest resident size.
-func export(b *testing.B, bucket string, images []string) (took time.Duration, peakMiB float64) {
-	cmd := exec.Command("../../bin/imagevault", append([]string{"export", "--store", "s3://" + bucket, "--s3-endpoint", cluster.S3Endpoint}, images...)...)
+// commandLine is a build of imagevault, and the address at which it finds MinIO.
+type commandLine struct{ program, endpoint string }
+
+var near = commandLine{"../../bin/imagevault", cluster.S3Endpoint}
+
+// export returns the command's time and its largest resident size.
+func (c commandLine) export(b *testing.B, bucket string, images []string) (took time.Duration, peakMiB float64) {
+	cmd := exec.Command(c.program, append([]string{"export", "--store", "s3://" + bucket, "--s3-endpoint", c.endpoint}, images...)...)
 	cmd.Env = append(os.Environ(), "AWS_ACCESS_KEY_ID="+cluster.Login, "AWS_SECRET_ACCESS_KEY="+cluster.Password)
 	start := startClock()
 	output, err := cmd.CombinedOutput()
@@ -31,14 +36,33 @@ func export(b *testing.B, bucket string, images []string) (took time.Duration, p
 	return took, float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024
 }
 
-// skopeo copies the images into one OCI directory, so a shared layer moves once, and mirrors that to a bucket.
-func skopeo(b *testing.B, dir string, images []string) time.Duration {
+// exportAnew is export into an empty bucket.
+func (c commandLine) exportAnew(b *testing.B, images []string) (took time.Duration, peakMiB float64) {
 	bucket := cluster.NewBucket(b)
 	defer removeBucket(b, bucket)
+	return c.export(b, bucket, images)
+}
+
+// skopeo copies the images into OCI directories that share their blobs, so a layer that has arrived does not move
+// again, and mirrors those to a bucket. Each image has a directory of its own, since copies do not lock the index.
+func skopeo(b *testing.B, dir string, images []string, atOnce int) time.Duration {
+	bucket := cluster.NewBucket(b)
+	defer removeBucket(b, bucket)
+	require.NoError(b, os.MkdirAll(dir, 0o755))
+	var copies errgroup.Group
+	copies.SetLimit(atOnce)
 	start := startClock()
 	for i, image := range images {
-		cluster.Run(b, "skopeo", "--insecure-policy", "copy", "--quiet", "--all", "--preserve-digests", "docker://"+image, fmt.Sprintf("oci:%s:%d", dir, i))
+		copies.Go(func() error {
+			output, err := exec.Command("skopeo", "--insecure-policy", "copy", "--quiet", "--all", "--preserve-digests",
+				"--dest-shared-blob-dir", filepath.Join(dir, "blobs"), "docker://"+image, fmt.Sprintf("oci:%s/%d:v1", dir, i)).CombinedOutput()
+			if err != nil {
+				return fmt.Errorf("%w: %s", err, output)
+			}
+			return nil
+		})
 	}
+	require.NoError(b, copies.Wait())
 	cluster.MC(b, "mirror", "--quiet", dir, "s3/"+bucket)
 	return time.Since(start)
 }

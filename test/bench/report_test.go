@@ -73,6 +73,9 @@ func (s samples) percentile(percent float64, unit time.Duration) float64 {
 	return float64(slices.Sorted(slices.Values(s))[rank-1]) / float64(unit)
 }
 
+// median is in seconds.
+func (s samples) median() float64 { return s.percentile(50, time.Second) }
+
 // interleave has two contenders take turns, so that both meet the same noise. They also take turns
 // to go first. Each returns the time that counts, which leaves out its preparation.
 func interleave(rounds int, ours, peer func() time.Duration) (oursTook, peerTook samples) {

@@ -20,7 +20,7 @@ func BenchmarkRestore(b *testing.B) {
 	cluster.Run(b, "make", "--silent", "build")
 	bucket, images := cluster.NewBucket(b), fleet(b).at(cluster.Registry)
 	defer removeBucket(b, bucket)
-	export(b, bucket, images)
+	near.export(b, bucket, images)
 	stock := lab.ServeBucket(b, cluster.S3Endpoint, bucket, "").Host
 
 	into := func(restore func(target string)) func() time.Duration {

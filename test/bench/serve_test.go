@@ -34,7 +34,7 @@ func BenchmarkServe(b *testing.B) {
 	}
 	set, bucket := fleet(b), cluster.NewBucket(b)
 	defer removeBucket(b, bucket)
-	export(b, bucket, set.at(cluster.Registry))
+	near.export(b, bucket, set.at(cluster.Registry))
 	served := lab.Serve(b, "../../bin/imagevault", "--store", "s3://"+bucket, "--s3-endpoint", cluster.S3Endpoint)
 	stock := lab.ServeBucket(b, cluster.S3Endpoint, bucket, "")
 

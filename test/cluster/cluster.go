@@ -27,6 +27,7 @@ const (
 	PrivateRegistry = "private.test"
 	FarRegistry     = "far.test" // once the part "far" is started
 	S3Endpoint      = "http://s3.test:9000"
+	FarS3Endpoint   = "http://far.test:9000" // once the part "far-s3" is started
 	Login           = lab.AccessKey
 	Password        = lab.SecretKey
 )

@@ -54,8 +54,12 @@ describe() {
       probe=("${get[@]}" --fail http://127.0.0.1:10248/healthz) ;;
     far)
       has far || fail "far is not built; run 'make $TOOLS/bin/far'"
-      command=(far "$FAR_IP:443" "$REGISTRY_IP:443")
+      command=(far -round-trip 40ms -speed 25 "$FAR_IP:443" "$REGISTRY_IP:443")
       probe=("${get[@]}" --fail https://far.test/) ;;
+    far-s3)
+      has far || fail "far is not built; run 'make $TOOLS/bin/far'"
+      command=(far -round-trip 30ms -speed 90 "$FAR_IP:9000" "$S3_IP:9000")
+      probe=("${get[@]}" --fail http://far.test:9000/minio/health/cluster) ;;
     cert-manager)
       has cert-manager || fail "cert-manager is not built; run 'make $TOOLS/bin/cert-manager'"
       command=(cert-manager)
