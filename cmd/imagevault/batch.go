@@ -24,6 +24,8 @@ type batch struct {
 	invalid           int
 	// refused are the refs that fail without being worked on.
 	refused map[imageref.Ref]error
+	// each sets how many images are worked on at a time.
+	each func(context.Context, []imageref.Ref, func(int, imageref.Ref))
 	// summary, if set, ends the closing line. Without it there is none.
 	summary func() string
 	// bars is nil unless the run is shown on a terminal.
@@ -31,7 +33,7 @@ type batch struct {
 }
 
 func newBatch(cmd *cobra.Command) *batch {
-	return &batch{results: log.New(cmd.OutOrStdout(), "", 0), progress: progressOf(cmd)}
+	return &batch{results: log.New(cmd.OutOrStdout(), "", 0), progress: progressOf(cmd), each: transfer.Each[imageref.Ref]}
 }
 
 // newSelectedBatch returns the batch of a selection. It prints the misses and counts them as failures.
@@ -56,7 +58,7 @@ func (b *batch) run(ctx context.Context, doing string, work func(imageref.Ref) (
 	var succeeded atomic.Int64
 	failures := make([]bool, len(b.refs))
 	b.bars = showBars(doing, len(b.refs), b.progress, b.results)
-	transfer.Each(ctx, b.refs, func(i int, ref imageref.Ref) {
+	b.each(ctx, b.refs, func(i int, ref imageref.Ref) {
 		if b.bars == nil {
 			b.progress.Printf("[%d/%d] %s %s", i+1, len(b.refs), doing, ref)
 		} else {

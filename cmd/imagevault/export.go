@@ -66,6 +66,7 @@ func (f *exportFlags) run(cmd *cobra.Command, args []string) error {
 	client := source.NewClient(distribution.Options{PlainHTTP: plainHTTP(f.plainHosts), MaxWait: maxRegistryWait})
 	exporter := &transfer.Exporter{Source: client, Store: s, Holder: store.CommandLine, Platforms: f.platforms}
 	limitMemory()
+	images.each = transfer.EachExport[imageref.Ref]
 	images.track(&exporter.Traffic)
 	keychain := loadKeychain(images.progress)
 	return images.run(ctx, "exporting", func(ref imageref.Ref) (string, error) {

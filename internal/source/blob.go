@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/sync/errgroup"
 )
 
 // firstRangeBytes is how much of a large blob the first request asks for. The response shows whether the registry
@@ -46,8 +47,21 @@ func (b *Blob) Close() error {
 func (b *Blob) Ranged() bool { return b.ranged }
 
 // ReadRange fills p with the bytes at offset, and calls progress as they arrive. Calls for different offsets may
-// run concurrently, and each has a connection of its own.
+// run concurrently.
+//
+// A distant registry is slow on each connection, and the caller has few buffers, so two connections fill p.
 func (b *Blob) ReadRange(ctx context.Context, p []byte, offset int64, progress func(n int)) error {
+	if offset == 0 || len(p) <= firstRangeBytes/2 { // the first range has been asked for already
+		return b.fill(ctx, p, offset, progress)
+	}
+	half := len(p) / 2
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return b.fill(ctx, p[:half], offset, progress) })
+	group.Go(func() error { return b.fill(ctx, p[half:], offset+int64(half), progress) })
+	return group.Wait()
+}
+
+func (b *Blob) fill(ctx context.Context, p []byte, offset int64, progress func(n int)) error {
 	part := b.head
 	if offset == 0 {
 		defer context.AfterFunc(ctx, b.cancel)()

@@ -22,15 +22,19 @@ import (
 // HasBlob reports whether a blob is stored, has the right size and is not marked as damaged. Blobs are
 // shared by the whole store, so this says nothing about any repository.
 func (s *Store) HasBlob(ctx context.Context, blob ocispec.Descriptor) (bool, error) {
+	var marks []string
+	var marksErr error
+	var listing sync.WaitGroup // the marks are mostly cached, and otherwise must not cost a round trip of their own
+	listing.Go(func() { marks, marksErr = s.damage.unrepaired(ctx, blob.Digest) })
 	size, err := s.backend.Size(ctx, layout.Blob(blob.Digest))
+	listing.Wait()
 	if errors.Is(err, ErrNotFound) {
 		return false, nil
 	}
 	if err != nil || size != blob.Size {
 		return false, err
 	}
-	marks, err := s.damage.unrepaired(ctx, blob.Digest)
-	return err == nil && len(marks) == 0, err
+	return marksErr == nil && len(marks) == 0, marksErr
 }
 
 // Linked reports whether a blob is part of ref's repository.

@@ -1,10 +1,14 @@
 package store
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"io"
 	"maps"
 	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -28,34 +32,61 @@ const notReleased = "held again\n"
 // the hold, so that a crash leaves no dangling link. The new hold replaces the one that Store.Held
 // returns, so the image must include everything that the old hold keeps.
 func (w *Writer) Commit(ctx context.Context, ref imageref.Ref, image Image, holder string) (Hold, error) {
-	hold := Hold{Reference: ref, Digest: image.Root.Digest, Holder: holder, Public: image.Public}
-	contents, err := w.prepare(ctx, &hold, image)
+	c, err := w.newCommit(Hold{Reference: ref, Digest: image.Root.Digest, Holder: holder, Public: image.Public}, image)
 	if err != nil {
 		return Hold{}, err
 	}
-	hold.Platforms, err = image.Platforms(func(config ocispec.Descriptor) (io.ReadCloser, error) { return w.store.OpenBlob(ctx, config) })
-	if err != nil {
-		return Hold{}, err
-	}
-	err = w.commit(ctx, hold, contents, func() error {
-		hold.Time = time.Now().UTC()
-		data, err := objects.Encode(hold)
-		if err != nil {
-			return err
-		}
-		return w.lease.Put(ctx, hold.Key(), data)
+	var platforms []string
+	err = atOnce(func() error { return c.survey(ctx) }, func() (err error) {
+		platforms, err = image.Platforms(func(config ocispec.Descriptor) (io.ReadCloser, error) { return w.store.OpenBlob(ctx, config) })
+		return err
 	})
 	if err != nil {
 		return Hold{}, err
 	}
-	return hold, nil
+	c.hold.Platforms = platforms
+	err = c.write(ctx, func() error {
+		c.hold.Time = time.Now().UTC()
+		data, err := objects.Encode(c.hold)
+		if err != nil {
+			return err
+		}
+		return w.lease.Put(ctx, c.hold.Key(), data)
+	})
+	if err != nil {
+		return Hold{}, err
+	}
+	return c.hold, nil
 }
 
-// prepare fills in the fields of hold that describe the image, and returns what the hold will keep.
-func (w *Writer) prepare(ctx context.Context, hold *Hold, image Image) (Contents, error) {
+// atOnce runs two calls in the time of one, and prefers the error of the first.
+func atOnce(first, second func() error) error {
+	secondErr := make(chan error, 1)
+	go func() { secondErr <- second() }()
+	return cmp.Or(first(), <-secondErr)
+}
+
+// commit is the writing of one hold, with its manifests and tags.
+type commit struct {
+	writer   *Writer
+	hold     Hold
+	contents Contents
+
+	// The rest is what survey has found.
+
+	// isNew is set if the store lacks the top manifest, so that nothing can point to it yet.
+	isNew bool
+	// addsLink is set if the top manifest's link, or its entry in the tag's history, is missing.
+	addsLink bool
+	// records has the size of the image's commit notice and release marks, where they exist.
+	records map[string]int64
+}
+
+// newCommit fills in the fields of hold that describe the image.
+func (w *Writer) newCommit(hold Hold, image Image) (*commit, error) {
 	lists, err := referrerLists(image.Attached)
 	if err != nil {
-		return Contents{}, err
+		return nil, err
 	}
 	image.Attached = slices.Concat(image.Attached, lists)
 	contents := image.Contents(hold.Reference)
@@ -65,8 +96,7 @@ func (w *Writer) prepare(ctx context.Context, hold *Hold, image Image) (Contents
 	for _, attached := range image.Attached {
 		hold.Attachments = append(hold.Attachments, attached.Attachment)
 	}
-	// An export can take long, and the store may have been emptied since its first blob was written.
-	return contents, w.store.CheckBlobs(ctx, hold.Reference, contents.Blobs)
+	return &commit{writer: w, hold: hold, contents: contents}, nil
 }
 
 // referrerLists builds the index that goes under each subject's fallback tag. A stock registry has no
@@ -88,33 +118,47 @@ func referrerLists(attached []Attached) (lists []Attached, err error) {
 	return lists, nil
 }
 
-// commit writes a hold's manifests and tags, and then calls putHold.
+// survey checks that the store still has the blobs, and finds out what it has of the rest.
+func (c *commit) survey(ctx context.Context) error {
+	return atOnce(
+		func() error { return c.writer.checkBlobs(ctx, c.hold.Reference, c.contents.Blobs) },
+		func() error { return c.findRecords(ctx) },
+	)
+}
+
+func (c *commit) findRecords(ctx context.Context) (err error) {
+	b, ref, id := c.writer.store.backend, c.hold.Reference, c.hold.ID()
+	if _, err := b.Size(ctx, layout.Blob(c.hold.Digest)); errors.Is(err, ErrNotFound) {
+		// A release mark that a prune has left behind needs no cancelling, since the links will be newer.
+		c.isNew = true
+		c.addsLink = true
+		return nil
+	} else if err != nil {
+		return err
+	}
+	links := []string{layout.ManifestLink(ref, c.hold.Digest)}
+	if ref.Digest == "" && c.contents.Tags[ref.Tag] != "" {
+		links = append(links, layout.TagHistoryLink(ref, c.hold.Digest))
+	}
+	c.records, err = objects.Sizes(ctx, b, slices.Concat(links, id.ReleaseMarks(), []string{id.CommitNotice()}))
+	c.addsLink = slices.ContainsFunc(links, func(link string) bool {
+		_, found := c.records[link]
+		return !found
+	})
+	return err
+}
+
+// write writes the manifests and tags, and then calls putHold.
 //
 // It also maintains the two records that tell why an image has links but no hold. A commit notice lists
 // the manifests while they are being linked, so that an interrupted export does not look like a lost
 // image. Release marks are cancelled once the hold exists, so that a later loss does not look like a
 // release. For an image that is already held, it writes neither.
-func (w *Writer) commit(ctx context.Context, hold Hold, contents Contents, putHold func() error) error {
-	id := hold.ID()
-	sizes, err := objects.Sizes(ctx, w.store.backend, append(id.ReleaseMarks(), id.CommitNotice(), layout.Blob(hold.Digest)))
-	if err != nil {
+func (c *commit) write(ctx context.Context, putHold func() error) error {
+	if err := c.putManifests(ctx); err != nil {
 		return err
 	}
-	addsLink := true // a manifest that is not stored cannot be linked yet
-	if _, stored := sizes[layout.Blob(hold.Digest)]; stored {
-		if addsLink, err = w.needsLink(ctx, hold, contents); err != nil {
-			return err
-		}
-	}
-	if addsLink {
-		if err := w.putCommitNotice(ctx, id, contents); err != nil {
-			return err
-		}
-	}
-	if err := w.putManifests(ctx, hold.Reference, contents.Manifests); err != nil {
-		return err
-	}
-	if err := w.putTags(ctx, hold.Reference, contents.Tags); err != nil {
+	if err := c.putTags(ctx); err != nil {
 		return err
 	}
 	if err := putHold(); err != nil {
@@ -122,45 +166,63 @@ func (w *Writer) commit(ctx context.Context, hold Hold, contents Contents, putHo
 	}
 	// The image is held now, so finish the records even if ctx ends.
 	ctx = context.WithoutCancel(ctx)
+	id := c.hold.ID()
 	for _, mark := range id.ReleaseMarks() {
-		if size, found := sizes[mark]; found && size == 0 {
-			if err := w.lease.Put(ctx, mark, []byte(notReleased)); err != nil {
+		if size, found := c.records[mark]; found && size == 0 {
+			if err := c.writer.lease.Put(ctx, mark, []byte(notReleased)); err != nil {
 				return err
 			}
 		}
 	}
-	if addsLink || sizes[id.CommitNotice()] > 0 {
-		return w.lease.Put(ctx, id.CommitNotice(), nil)
+	if c.addsLink || c.records[id.CommitNotice()] > 0 {
+		return c.writer.lease.Put(ctx, id.CommitNotice(), nil)
 	}
 	return nil
 }
 
-// needsLink reports whether the link of the image's top manifest, or its entry in the tag's history, is
-// missing.
-func (w *Writer) needsLink(ctx context.Context, hold Hold, contents Contents) (bool, error) {
-	links := []string{layout.ManifestLink(hold.Reference, hold.Digest)}
-	if hold.Reference.Digest == "" && contents.Tags[hold.Reference.Tag] != "" {
-		links = append(links, layout.TagHistoryLink(hold.Reference, hold.Digest))
+func (c *commit) putNotice(ctx context.Context) error {
+	if !c.addsLink {
+		return nil
 	}
-	found, err := objects.Sizes(ctx, w.store.backend, links)
-	return len(found) < len(links), err
-}
-
-func (w *Writer) putCommitNotice(ctx context.Context, id layout.ImageID, contents Contents) error {
 	var manifests []digest.Digest
-	for _, m := range contents.Manifests {
+	for _, m := range c.contents.Manifests {
 		manifests = append(manifests, m.Digest)
 	}
 	data, err := objects.Encode(manifests)
 	if err != nil {
 		return err
 	}
-	return w.lease.Put(ctx, id.CommitNotice(), data)
+	return c.writer.lease.Put(ctx, c.hold.ID().CommitNotice(), data)
 }
 
-// putManifests writes manifests in parallel rounds, each manifest in a later round than its children.
-func (w *Writer) putManifests(ctx context.Context, ref imageref.Ref, childrenFirst []*manifest.Manifest) error {
-	var rounds [][]*manifest.Manifest
+// putManifests writes the commit notice, and the manifests in parallel rounds. Only their links wait for the notice.
+func (c *commit) putManifests(ctx context.Context) error {
+	notice := sync.OnceValue(func() error { return c.putNotice(ctx) })
+	put := func(ctx context.Context, key string, data []byte) error {
+		if !strings.HasPrefix(key, layout.BlobsPrefix) {
+			if err := notice(); err != nil {
+				return err
+			}
+		}
+		return c.writer.lease.Put(ctx, key, data)
+	}
+	return atOnce(notice, func() error {
+		for _, round := range inRounds(c.contents.Manifests) {
+			err := objects.Parallel(ctx, len(round), func(ctx context.Context, i int) error {
+				m := round[i]
+				content := objects.Entry{Key: layout.Blob(m.Digest), Data: m.Body}
+				return c.ensure(ctx, m.Digest, put, content, objects.Link(layout.ManifestLink(c.hold.Reference, m.Digest), m.Digest))
+			})
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// inRounds puts each manifest in a later round than its children.
+func inRounds(childrenFirst []*manifest.Manifest) (rounds [][]*manifest.Manifest) {
 	roundAfter := map[digest.Digest]int{}
 	for _, m := range childrenFirst {
 		round := 0
@@ -173,21 +235,21 @@ func (w *Writer) putManifests(ctx context.Context, ref imageref.Ref, childrenFir
 		rounds[round] = append(rounds[round], m)
 		roundAfter[m.Digest] = round + 1
 	}
-	for _, round := range rounds {
-		err := objects.Parallel(ctx, len(round), func(ctx context.Context, i int) error {
-			m := round[i]
-			return w.lease.Ensure(ctx, objects.Entry{Key: layout.Blob(m.Digest), Data: m.Body}, objects.Link(layout.ManifestLink(ref, m.Digest), m.Digest))
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
+	return rounds
 }
 
-func (w *Writer) putTags(ctx context.Context, ref imageref.Ref, tags map[string]digest.Digest) error {
-	names := slices.Collect(maps.Keys(tags))
+func (c *commit) putTags(ctx context.Context) error {
+	names := slices.Collect(maps.Keys(c.contents.Tags))
 	return objects.Parallel(ctx, len(names), func(ctx context.Context, i int) error {
-		return w.SetTag(ctx, layout.WithTag(ref, names[i]), tags[names[i]])
+		d := c.contents.Tags[names[i]]
+		return c.ensure(ctx, d, c.writer.lease.Put, objects.TagLinks(layout.WithTag(c.hold.Reference, names[i]), d)...)
 	})
+}
+
+// ensure is objects.Ensure for the entries of the manifest d. It does not look for those of a new top manifest.
+func (c *commit) ensure(ctx context.Context, d digest.Digest, put objects.PutFunc, entries ...objects.Entry) error {
+	if c.isNew && d == c.hold.Digest {
+		return objects.PutInOrder(ctx, put, entries...)
+	}
+	return objects.Ensure(ctx, c.writer.store.backend, put, entries...)
 }

@@ -87,27 +87,29 @@ func (in *Incoming) load(ctx context.Context, d digest.Digest, omitted []digest.
 // Commit is like Writer.Commit, except that the hold keeps its time, and the reference's own tag is
 // written only if setTag is true. Repeating it writes nothing.
 func (in *Incoming) Commit(ctx context.Context, setTag bool) error {
-	hold := in.hold
-	contents, err := in.to.prepare(ctx, &hold, in.Image)
+	c, err := in.to.newCommit(in.hold, in.Image)
 	if err != nil {
 		return err
 	}
 	if in.Root.Config == nil { // merging can add platforms only to an index
-		if hold.Platforms, err = in.Platforms(nil); err != nil {
+		if c.hold.Platforms, err = in.Platforms(nil); err != nil {
 			return err
 		}
 	}
-	if !setTag && hold.Reference.Digest == "" {
-		delete(contents.Tags, hold.Reference.Tag)
+	if !setTag && c.hold.Reference.Digest == "" {
+		delete(c.contents.Tags, c.hold.Reference.Tag)
 	}
-	if err := dropSupersededTags(ctx, in.to.store, hold, contents.Tags); err != nil {
+	if err := dropSupersededTags(ctx, in.to.store, c.hold, c.contents.Tags); err != nil {
 		return err
 	}
-	data, err := objects.Encode(hold)
+	data, err := objects.Encode(c.hold)
 	if err != nil {
 		return err
 	}
-	return in.to.commit(ctx, hold, contents, func() error { return in.to.lease.Ensure(ctx, objects.Entry{Key: hold.Key(), Data: data}) })
+	if err := c.survey(ctx); err != nil {
+		return err
+	}
+	return c.write(ctx, func() error { return in.to.lease.Ensure(ctx, objects.Entry{Key: c.hold.Key(), Data: data}) })
 }
 
 // dropSupersededTags removes from tags the attachment tags that a newer hold in the repository has pointed

@@ -13,7 +13,11 @@ import (
 // Link makes a stored blob part of ref's repository. The caller must have proved that the repository
 // has the blob at its source, since the link lets the repository's users read it.
 func (w *Writer) Link(ctx context.Context, ref imageref.Ref, d digest.Digest) error {
-	return w.store.backend.Put(ctx, layout.BlobLink(ref, d), []byte(d))
+	if err := w.store.backend.Put(ctx, layout.BlobLink(ref, d), []byte(d)); err != nil {
+		return err
+	}
+	w.store.sightings.add(w.linkSighting(ref, d))
+	return nil
 }
 
 // HasOrigin reports whether ref's host has ever delivered the right bytes of a blob.

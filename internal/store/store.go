@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/fault"
@@ -32,11 +33,15 @@ type Store struct {
 	writers *lease.Writers
 	// origins caches the keys of the origins that this process has recorded. What an origin says stays
 	// true even if a prune deletes the object.
-	origins sync.Map
+	origins   sync.Map
+	sightings sightings
 }
 
 func newStore(b backend.Backend, id string) *Store {
-	return &Store{backend: b, id: id, buffers: newBuffers(), damage: &DamageMarks{backend: b}, writers: lease.NewWriters(b)}
+	return &Store{
+		backend: b, id: id, buffers: newBuffers(), damage: &DamageMarks{backend: b}, writers: lease.NewWriters(b),
+		sightings: sightings{times: map[sighting]time.Time{}},
+	}
 }
 
 // identity is the content of store.json.

@@ -66,7 +66,16 @@ func (w *Writer) putWhole(ctx context.Context, blob ocispec.Descriptor, content 
 	if err := w.store.backend.Put(ctx, layout.Blob(blob.Digest), data); err != nil {
 		return err
 	}
-	return w.store.damage.MarkRepaired(ctx, blob.Digest)
+	return w.stored(ctx, blob)
+}
+
+// stored records that a blob has been written with its right bytes.
+func (w *Writer) stored(ctx context.Context, blob ocispec.Descriptor) error {
+	if err := w.store.damage.MarkRepaired(ctx, blob.Digest); err != nil {
+		return err
+	}
+	w.store.sightings.add(w.blobSighting(blob))
+	return nil
 }
 
 // part is one part of a blob in a multipart upload.
@@ -92,7 +101,7 @@ func (w *Writer) putParts(ctx context.Context, blob ocispec.Descriptor, check fu
 	if err := backend.Finish(ctx, upload, err); err != nil {
 		return err
 	}
-	return w.store.damage.MarkRepaired(ctx, blob.Digest)
+	return w.stored(ctx, blob)
 }
 
 // writeParts acquires the buffers in the order of the parts. Otherwise later parts, which wait to be

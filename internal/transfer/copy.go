@@ -103,7 +103,7 @@ func (c *Copier) copyBlob(ctx context.Context, w *store.Writer, ref imageref.Ref
 	if err := c.storeBlob(ctx, w, blob); err != nil {
 		return err
 	}
-	if linked, err := c.To.Linked(ctx, ref, blob.Digest); err != nil || linked {
+	if linked, err := w.Linked(ctx, ref, blob.Digest); err != nil || linked {
 		return err
 	}
 	return w.Link(ctx, ref, blob.Digest)
@@ -117,7 +117,7 @@ func (c *Copier) storeBlob(ctx context.Context, w *store.Writer, blob ocispec.De
 		return err
 	}
 	defer unlock()
-	if stored, err := c.To.HasBlob(ctx, blob); err != nil {
+	if stored, err := w.HasBlob(ctx, blob); err != nil {
 		return err
 	} else if stored {
 		c.Traffic.skipped.Add(blob.Size)

@@ -141,6 +141,7 @@ type imageExport struct {
 	writer *store.Writer
 	ref    imageref.Ref
 	from   *source.Repository
+	pacer  pacer
 }
 
 func (e *imageExport) blobs(ctx context.Context, graph *manifest.Graph) error {

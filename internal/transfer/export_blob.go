@@ -8,6 +8,7 @@ import (
 	"io"
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
@@ -28,39 +29,69 @@ func (e *imageExport) exportBlob(ctx context.Context, blob ocispec.Descriptor) e
 	}
 	defer done()
 	if stored {
-		if linked, err := e.Store.Linked(ctx, e.ref, blob.Digest); err != nil {
+		if linked, err := e.linkIfProved(ctx, blob); linked || err != nil {
 			return err
-		} else if linked {
-			e.Traffic.skipped.Add(blob.Size)
-			return nil
-		}
-		if known, err := e.writer.HasOrigin(ctx, e.ref, blob.Digest); err != nil {
-			return err
-		} else if known && e.from.Offers(ctx, blob) {
-			e.Traffic.skipped.Add(blob.Size)
-			return e.writer.Link(ctx, e.ref, blob.Digest)
 		}
 	}
 	if err := e.download(ctx, blob, stored); err != nil {
 		return err
 	}
-	if err := e.writer.RecordOrigin(ctx, e.ref, blob.Digest); err != nil {
-		return err
-	}
-	return e.writer.Link(ctx, e.ref, blob.Digest)
+	var writes errgroup.Group
+	writes.Go(func() error { return e.writer.RecordOrigin(ctx, e.ref, blob.Digest) })
+	writes.Go(func() error { return e.writer.Link(ctx, e.ref, blob.Digest) })
+	return writes.Wait()
 }
 
-// lockBlob reports whether a blob is stored. If it is not, the caller holds the blob's lock until it calls
-// done. Other images that need the blob wait and then check for themselves, so they share the download but
-// never its failure.
+// linkIfProved makes a stored blob part of the repository, if that needs no download.
+func (e *imageExport) linkIfProved(ctx context.Context, blob ocispec.Descriptor) (bool, error) {
+	linked, err := e.writer.Linked(ctx, e.ref, blob.Digest)
+	if err != nil {
+		return false, err
+	}
+	if !linked {
+		offered := make(chan bool, 1)
+		go func() { offered <- e.from.Offers(ctx, blob) }()
+		if known, err := e.writer.HasOrigin(ctx, e.ref, blob.Digest); !<-offered || !known {
+			return false, err
+		}
+		if err := e.writer.Link(ctx, e.ref, blob.Digest); err != nil {
+			return false, err
+		}
+	}
+	e.Traffic.skipped.Add(blob.Size)
+	return true, nil
+}
+
+// lockBlob reports whether a blob is stored. If it is not, it is the blob's turn to be downloaded, and the caller
+// holds its lock until it calls done. Other images that need the blob wait and then check for themselves, so they
+// share the download but never its failure.
 func (e *imageExport) lockBlob(ctx context.Context, blob ocispec.Descriptor) (stored bool, done func(), err error) {
-	if done, err = e.blobLocks.lock(ctx, blob.Digest.String()); err != nil {
-		return false, nil, err
+	for {
+		unlock, err := e.blobLocks.lock(ctx, blob.Digest.String())
+		if err != nil {
+			return false, nil, err
+		}
+		if stored, err := e.writer.HasBlob(ctx, blob); stored || err != nil {
+			unlock()
+			return stored, func() {}, err
+		}
+		if e.pacer.tryBegin(blob) {
+			return false, func() { e.pacer.end(blob); unlock() }, nil
+		}
+		unlock() // another image may need the blob sooner
+		if err := e.pacer.awaitRoom(ctx); err != nil {
+			return false, nil, err
+		}
 	}
-	if stored, err = e.Store.HasBlob(ctx, blob); stored || err != nil {
-		done()
-	}
-	return stored, done, err
+}
+
+// begin counts a download's bytes for the run and for the pacer.
+func (e *imageExport) begin(blob ocispec.Descriptor) (progress func(n int), done func()) {
+	count, done := e.Traffic.begin(blob)
+	return func(n int) {
+		count(n)
+		e.pacer.arrived(blob, n)
+	}, done
 }
 
 // download reads a blob from the registry and checks its digest. It writes the blob unless it is already
@@ -73,7 +104,7 @@ func (e *imageExport) download(ctx context.Context, blob ocispec.Descriptor, sto
 		return err
 	}
 	defer body.Close()
-	progress, done := e.Traffic.begin(blob)
+	progress, done := e.begin(blob)
 	defer done()
 	if stored || !body.Ranged() {
 		err = e.storeStream(ctx, blob, countingReader{body, progress}, stored)
@@ -150,7 +181,7 @@ func (e *imageExport) storeForeign(ctx context.Context, blob ocispec.Descriptor,
 		return err
 	}
 	defer body.Close()
-	progress, finished := e.Traffic.begin(blob)
+	progress, finished := e.begin(blob)
 	defer finished()
 	if err := e.storeStream(ctx, blob, countingReader{body, progress}, stored); err != nil {
 		return err

@@ -14,14 +14,25 @@ import (
 
 const (
 	parallelImages = 8
-	parallelBlobs  = 4 // of one image
+	// An export of a small image is a chain of round trips, and the store's buffers bound those of large ones.
+	parallelExports = 32
+	parallelBlobs   = 4 // of one image
 )
 
 // Each calls work for the images, a few at a time. One image's failure must not affect the others, so work
 // returns no error. Once ctx ends, no more calls start.
 func Each[T any](ctx context.Context, images []T, work func(index int, image T)) {
+	each(ctx, parallelImages, images, work)
+}
+
+// EachExport is like Each, with as many calls at a time as suit an Exporter.
+func EachExport[T any](ctx context.Context, images []T, work func(index int, image T)) {
+	each(ctx, parallelExports, images, work)
+}
+
+func each[T any](ctx context.Context, limit int, images []T, work func(index int, image T)) {
 	var group errgroup.Group
-	group.SetLimit(parallelImages)
+	group.SetLimit(limit)
 	for i, image := range images {
 		group.Go(func() error {
 			if ctx.Err() == nil {

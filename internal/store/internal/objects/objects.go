@@ -146,7 +146,7 @@ func TagLinks(ref imageref.Ref, d digest.Digest) []Entry {
 
 // Ensure writes entries in order with put, starting at the first that b does not have already. Skipping
 // the earlier ones keeps repeated exports from piling up versions in a versioned bucket.
-func Ensure(ctx context.Context, b backend.Backend, put func(context.Context, string, []byte) error, entries ...Entry) error {
+func Ensure(ctx context.Context, b backend.Backend, put PutFunc, entries ...Entry) error {
 	for ; len(entries) > 0; entries = entries[1:] {
 		if same, err := Equal(ctx, b, entries[0].Key, entries[0].Data); err != nil {
 			return err
@@ -154,6 +154,14 @@ func Ensure(ctx context.Context, b backend.Backend, put func(context.Context, st
 			break
 		}
 	}
+	return PutInOrder(ctx, put, entries...)
+}
+
+// PutFunc writes an object.
+type PutFunc func(ctx context.Context, key string, data []byte) error
+
+// PutInOrder writes each entry once the one before it is written.
+func PutInOrder(ctx context.Context, put PutFunc, entries ...Entry) error {
 	for _, entry := range entries {
 		if err := put(ctx, entry.Key, entry.Data); err != nil {
 			return err
