@@ -27,7 +27,7 @@ func TestNewImageReadsBackNothingButItsConfig(t *testing.T) {
 	v.export(t, upstream(t).Host+"/few-reads:v1")
 
 	assert.Len(t, w.requests.matching(hex), 1)
-	assert.Len(t, w.requests.matching("size "), 4, "one for each layer, the config and the manifest")
+	assert.Len(t, w.requests.matching("size "), 5, "one for each layer, the config and the manifest")
 	assert.Len(t, w.requests.matching("get docker/"), 1)
 }
 

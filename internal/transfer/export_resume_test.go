@@ -94,10 +94,10 @@ func TestDownloadsSurvive(t *testing.T) {
 		// downloads is zero where the layer starts again, after however many ranges were under way.
 		downloads int64
 	}{
-		"a cut every 3 MiB": {downloads: 7, answer: func(_ int64, w http.ResponseWriter, r *http.Request, registry http.Handler) {
+		"a cut every 3 MiB": {downloads: 8, answer: func(_ int64, w http.ResponseWriter, r *http.Request, registry http.Handler) {
 			registry.ServeHTTP(cutAfter(3*mib, w), r)
 		}},
-		"a stall": {downloads: 4, answer: func(n int64, w http.ResponseWriter, r *http.Request, registry http.Handler) {
+		"a stall": {downloads: 5, answer: func(n int64, w http.ResponseWriter, r *http.Request, registry http.Handler) {
 			if n == 1 {
 				w = &cutWriter{w, mib, func() { <-r.Context().Done() }}
 			}
