@@ -76,6 +76,7 @@ configs.`,
 type restoreRun struct {
 	*batch
 	store    *store.Store
+	index    *store.HoldIndex
 	disputes map[imageref.Ref]string
 	pins     map[imageref.Ref]digest.Digest
 }
@@ -95,7 +96,7 @@ func (f *restoreFlags) run(cmd *cobra.Command, args []string) error {
 	} else if len(args) == 0 && len(chosen.Refs) == 0 {
 		return cmp.Or(chosen.Damage, errors.New("nothing to restore: the store holds no images"))
 	}
-	r := restoreRun{newSelectedBatch(cmd, chosen), s, selection.Disputes(chosen.Holds), chosen.Pins}
+	r := restoreRun{newSelectedBatch(cmd, chosen), s, s.NewHoldIndex(), selection.Disputes(chosen.Holds), chosen.Pins}
 	if f.archive != "" {
 		err = r.writeArchive(cmd, f.archive, f.platform)
 	} else {
@@ -157,7 +158,7 @@ func (r restoreRun) writeArchive(cmd *cobra.Command, path, platform string) erro
 	)
 	r.results = log.New(&results, "", 0)
 	leftOut := r.run(ctx, "finding", func(ref imageref.Ref) (string, error) {
-		found, err := r.store.Find(ctx, r.source(ref))
+		found, err := r.index.Find(ctx, r.source(ref))
 		if err != nil {
 			return "", err
 		}

@@ -63,7 +63,7 @@ func (p pushRun) pusher(ctx context.Context, options distribution.Options) resto
 // finder stands in for the pusher in a dry run.
 func (p pushRun) finder(ctx context.Context) restoreFunc {
 	return func(ref imageref.Ref) (transfer.Restored, error) {
-		found, err := p.store.Find(ctx, p.source(ref))
+		found, err := p.index.Find(ctx, p.source(ref))
 		if err != nil {
 			return transfer.Restored{}, err
 		}

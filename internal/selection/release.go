@@ -14,8 +14,9 @@ import (
 // a hold of the holder, so that a typo releases nothing.
 func Forgotten(ctx context.Context, s *store.Store, holder string, args []string) (holds []store.Hold, err error) {
 	var misses []error
+	sel := newSelector(ctx, s)
 	for _, arg := range args {
-		chosen, err := Stored(ctx, s, []string{arg})
+		chosen, err := sel.choose(ctx, []string{arg})
 		if err != nil {
 			return nil, err
 		}
@@ -55,18 +56,19 @@ func ownHolds(holder, arg string, chosen Selection) ([]store.Hold, error) {
 //
 // Unlike Forgotten, it accepts a reference that has no hold, so that a Job can be repeated. It skips
 // damaged holds, which the next prune reports.
-func Expired(ctx context.Context, s *store.Store, holder string, ref imageref.Ref) ([]store.Hold, error) {
-	holds, err := s.HoldsBeside(ctx, ref)
-	if err != nil && !store.Lacks(err) {
+func Expired(ctx context.Context, index *store.HoldIndex, holder string, ref imageref.Ref) (expired []store.Hold, _ error) {
+	holds, err := index.HeldBy(ctx, ref, holder)
+	if err != nil {
 		return nil, err
 	}
-	holds = heldBy(holder, holds)
-	var expired []store.Hold
 	for _, hold := range holds {
-		supersedes := func(other store.Hold) bool {
-			return other.Reference == hold.Reference && other.Digest != hold.Digest && other.Time.After(hold.Time)
+		goes := hold.Reference == ref
+		if !goes {
+			if goes, err = index.IsSuperseded(ctx, hold); err != nil {
+				return nil, err
+			}
 		}
-		if hold.Reference == ref || hold.Digest == ref.Digest && slices.ContainsFunc(holds, supersedes) {
+		if goes {
 			expired = append(expired, hold)
 		}
 	}

@@ -50,29 +50,38 @@ func Stored(ctx context.Context, s *store.Store, args []string) (Selection, erro
 		}
 		return Selection{Refs: References(holds), Holds: holds, Damage: err}, nil
 	}
-	// List all holds only if necessary: that is slow, and a reference that is found needs only its repository's.
-	sel := selector{store: s, all: sync.OnceValues(func() ([]store.Hold, error) { return s.Holds(ctx) })}
-	for _, arg := range args {
-		add := sel.addReference
-		if isGlob(arg) {
-			add = sel.addGlob
-		}
-		if err := add(ctx, arg); err != nil {
-			return Selection{}, err
-		}
-	}
-	chosen := sel.Selection
-	chosen.Refs = Distinct(chosen.Refs)
-	chosen.Holds = distinctHolds(chosen.Holds)
-	chosen.Parents = distinctHolds(chosen.Parents)
-	return chosen, nil
+	return newSelector(ctx, s).choose(ctx, args)
 }
 
 // selector builds a Selection, one argument at a time.
 type selector struct {
 	Selection
-	store *store.Store
-	all   func() ([]store.Hold, error)
+	index  *store.HoldIndex
+	all    func() ([]store.Hold, error)
+	damage []error
+}
+
+func newSelector(ctx context.Context, s *store.Store) selector {
+	// Read all holds only if necessary: that is slow, and a reference that is found needs only its own.
+	return selector{index: s.NewHoldIndex(), all: sync.OnceValues(func() ([]store.Hold, error) { return s.Holds(ctx) })}
+}
+
+// choose works on a copy of the selector, so several selections can share what it has read.
+func (s selector) choose(ctx context.Context, args []string) (Selection, error) {
+	for _, arg := range args {
+		add := s.addReference
+		if isGlob(arg) {
+			add = s.addGlob
+		}
+		if err := add(ctx, arg); err != nil {
+			return Selection{}, err
+		}
+	}
+	s.Refs = Distinct(s.Refs)
+	s.Holds = distinctHolds(s.Holds)
+	s.Parents = distinctHolds(s.Parents)
+	s.Damage = store.JoinDamage(s.damage...)
+	return s.Selection, nil
 }
 
 func (s *selector) addGlob(_ context.Context, pattern string) error {
@@ -97,14 +106,13 @@ func (s *selector) addReference(ctx context.Context, image string) error {
 		s.Misses = append(s.Misses, err)
 		return nil
 	}
-	inRepository, err := s.setDamageAside(s.store.HoldsBeside(ctx, ref))
+	holds, err := s.setDamageAside(s.index.Named(ctx, ref))
 	if err != nil {
 		return err
 	}
-	holds := slices.DeleteFunc(slices.Clone(inRepository), func(hold store.Hold) bool { return hold.Reference != ref && hold.Digest != ref.Digest })
 	var parents []store.Hold
 	if len(holds) == 0 && ref.Digest != "" {
-		if parents, err = s.parentsOf(ctx, inRepository, ref); err != nil {
+		if parents, err = s.setDamageAside(s.index.Parents(ctx, ref)); err != nil {
 			return err
 		}
 	}
@@ -119,24 +127,10 @@ func (s *selector) addReference(ctx context.Context, image string) error {
 	return nil
 }
 
-// parentsOf returns those of the holds that reach ref's digest.
-func (s *selector) parentsOf(ctx context.Context, holds []store.Hold, ref imageref.Ref) (parents []store.Hold, err error) {
-	for _, hold := range holds {
-		contents, err := s.store.Reach(ctx, hold)
-		if err != nil && !store.Lacks(err) {
-			return nil, err
-		}
-		if contents.HasManifest(ref.Digest) {
-			parents = append(parents, hold)
-		}
-	}
-	return parents, nil
-}
-
 // setDamageAside moves an error about damaged holds into the selection, and passes any other error on.
 func (s *selector) setDamageAside(holds []store.Hold, err error) ([]store.Hold, error) {
 	if store.Lacks(err) {
-		s.Damage = err
+		s.damage = append(s.damage, err)
 		return holds, nil
 	}
 	return holds, err
@@ -173,6 +167,9 @@ func References(holds []store.Hold) []imageref.Ref {
 func Disputes(holds []store.Hold) map[imageref.Ref]string {
 	latest := map[imageref.Ref][]store.Hold{}
 	for _, hold := range holds {
+		if hold.Reference.Digest != "" {
+			continue // it can mean nothing else, and every snapshot holds it
+		}
 		if !slices.ContainsFunc(latest[hold.Reference], func(newer store.Hold) bool { return newer.Holder == hold.Holder }) {
 			latest[hold.Reference] = append(latest[hold.Reference], hold)
 		}

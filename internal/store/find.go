@@ -18,16 +18,34 @@ import (
 // all present. A tag resolves to the held digest that it points to. A digest is found if any hold in
 // its repository reaches it. If several holds keep the image, the result is their union.
 func (s *Store) Find(ctx context.Context, ref imageref.Ref) (Image, error) {
-	l := lookup{s, ref}
+	return search{lookup{s, ref}, s.NewHoldIndex()}.image(ctx)
+}
+
+// Find is Store.Find for a run that looks for many images.
+func (x *HoldIndex) Find(ctx context.Context, ref imageref.Ref) (Image, error) {
+	image, err := search{lookup{x.store, ref}, x}.image(ctx)
+	if ref.Digest != "" && errors.Is(err, ErrNotFound) { // its hold may be newer than the listing
+		return x.store.Find(ctx, ref)
+	}
+	return image, err
+}
+
+// search finds the image of one reference through its holds.
+type search struct {
+	lookup
+	index *HoldIndex
+}
+
+func (l search) image(ctx context.Context) (Image, error) {
 	hold, err := l.mergedHold(ctx)
 	if err != nil {
 		return Image{}, err
 	}
 	image := Image{Public: hold.Public}
-	if image.Graph, err = l.graph(ctx, cmp.Or(ref.Digest, hold.Digest), hold.Omitted); err != nil {
+	if image.Graph, err = l.graph(ctx, cmp.Or(l.ref.Digest, hold.Digest), hold.Omitted); err != nil {
 		return Image{}, err
 	}
-	if err := s.CheckBlobs(ctx, ref, image.Blobs); err != nil {
+	if err := l.store.CheckBlobs(ctx, l.ref, image.Blobs); err != nil {
 		return Image{}, err
 	}
 	err = l.addAttachments(ctx, &image, hold.Attachments)
@@ -82,7 +100,7 @@ func (s *Store) Reach(ctx context.Context, hold Hold) (Contents, error) {
 	return image.Contents(hold.Reference), image.Damage
 }
 
-// lookup finds the holds and manifests of one reference.
+// lookup reads the manifests of one reference.
 type lookup struct {
 	store *Store
 	ref   imageref.Ref
@@ -108,7 +126,7 @@ func loadGraph(ctx context.Context, fetch manifest.Fetch, d digest.Digest, omitt
 }
 
 // mergedHold returns the union of the holds that keep the reference's image. Damaged holds do not count.
-func (l lookup) mergedHold(ctx context.Context) (Hold, error) {
+func (l search) mergedHold(ctx context.Context) (Hold, error) {
 	holds, err := l.holdsOfImage(ctx)
 	switch {
 	case err != nil:
@@ -125,7 +143,7 @@ func (l lookup) mergedHold(ctx context.Context) (Hold, error) {
 
 // holdsOfImage returns the holds on the digest that the reference resolves to. For a tag, it searches
 // the repository's other references only if the tag's own holds omit platforms.
-func (l lookup) holdsOfImage(ctx context.Context) ([]Hold, error) {
+func (l search) holdsOfImage(ctx context.Context) ([]Hold, error) {
 	if l.ref.Digest != "" {
 		return l.holdsOfDigest(ctx, l.ref.Digest)
 	}
@@ -142,39 +160,37 @@ func (l lookup) holdsOfImage(ctx context.Context) ([]Hold, error) {
 }
 
 // holdsOfDigest returns the readable holds on d under any reference of the repository, newest first.
-func (l lookup) holdsOfDigest(ctx context.Context, d digest.Digest) ([]Hold, error) {
-	holds, err := readHolds(ctx, l.store.backend, repositoryHoldsPrefix(l.ref), d)
-	if err != nil && !Lacks(err) {
-		return nil, err
+func (l search) holdsOfDigest(ctx context.Context, d digest.Digest) (holds []Hold, err error) {
+	if l.index.snapshot != "" {
+		holds, err = l.index.sinceLastSnapshot(ctx, l.ref.At(d))
+	} else {
+		holds, err = l.index.read(ctx, l.ref.At(d), nil)
 	}
 	slices.SortFunc(holds, newestFirst)
-	return holds, nil
+	return holds, ignoreDamage(err)
 }
 
 // parentHold returns the merged holds of an image that has the reference's digest as a child or an
 // attachment.
-func (l lookup) parentHold(ctx context.Context) (Hold, error) {
+func (l search) parentHold(ctx context.Context) (Hold, error) {
 	if _, err := l.manifest(ctx, l.ref.Digest); err != nil {
 		return Hold{}, err // no need to search
 	}
-	holds, err := l.store.HoldsBeside(ctx, l.ref)
-	if err != nil && !Lacks(err) {
-		return Hold{}, err
+	var parent Hold
+	_, err := l.index.eachParent(ctx, l.ref, func(holds []Hold) bool {
+		parent = holds[0]
+		return false
+	})
+	if err != nil || parent.Digest == "" {
+		return Hold{}, cmp.Or(err, ErrNotFound)
 	}
-	slices.SortFunc(holds, newestFirst)
-	for _, hold := range holds {
-		// Damage elsewhere in the hold does not hide what can still be reached.
-		contents, err := l.store.Reach(ctx, hold)
-		if err != nil && !Lacks(err) {
-			return Hold{}, err
-		}
-		if contents.HasManifest(l.ref.Digest) {
-			merged := mergeAttachments(withDigest(holds, hold.Digest))
-			merged.Omitted = hold.Omitted
-			return merged, nil
-		}
+	holds, err := l.holdsOfDigest(ctx, parent.Digest)
+	if err != nil || len(holds) == 0 {
+		return Hold{}, cmp.Or(err, ErrNotFound)
 	}
-	return Hold{}, ErrNotFound
+	merged := mergeAttachments(holds)
+	merged.Omitted = parent.Omitted
+	return merged, nil
 }
 
 // addAttachments adds the candidates whose subject is in the image. It repeats that until nothing is

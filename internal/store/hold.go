@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
 	"time"
 
@@ -45,6 +46,10 @@ func (h Hold) Key() string { return layout.Hold(h.Reference, h.Digest, h.Holder)
 // ID identifies the held image, whoever the holder is.
 func (h Hold) ID() layout.ImageID { return layout.ID(h.Reference, h.Digest) }
 
+// Scope is equal for holds that keep the same things under the same reference, as those of successive
+// snapshots do. Reading or checking one of them is enough.
+func (h Hold) Scope() string { return fmt.Sprintln(h.Reference, h.Digest, h.Omitted, h.Attachments) }
+
 // Held returns one holder's hold on a reference and digest. If that is missing or damaged, it returns
 // the zero Hold and no error.
 func (s *Store) Held(ctx context.Context, ref imageref.Ref, d digest.Digest, holder string) (Hold, error) {
@@ -58,20 +63,20 @@ func (s *Store) Held(ctx context.Context, ref imageref.Ref, d digest.Digest, hol
 // Holds returns every hold, sorted by reference and then newest first. If some are damaged, it returns
 // the others together with an error of the reason Damaged.
 func (s *Store) Holds(ctx context.Context) ([]Hold, error) {
-	holds, err := readHolds(ctx, s.backend, layout.HoldsPrefix, "")
+	holds, err := readHolds(ctx, s.backend, layout.HoldsPrefix)
 	return holds, identifyDamagedHolds(ctx, s.backend, layout.RepositoriesPrefix, err)
 }
 
 // HoldsBeside is like Holds, but only for ref's repository.
 func (s *Store) HoldsBeside(ctx context.Context, ref imageref.Ref) ([]Hold, error) {
-	holds, err := readHolds(ctx, s.backend, repositoryHoldsPrefix(ref), "")
+	holds, err := readHolds(ctx, s.backend, repositoryHoldsPrefix(ref))
 	return holds, identifyDamagedHolds(ctx, s.backend, layout.ManifestsPrefix(ref), err)
 }
 
 // HoldsOn returns the readable holds on ref. The first has the digest that ref resolves to. That is the
 // one that the tag points to or, if an export died between writing the tag and the hold, the newest.
 func (s *Store) HoldsOn(ctx context.Context, ref imageref.Ref) ([]Hold, error) {
-	holds, err := readHolds(ctx, s.backend, layout.ReferenceHoldsPrefix(ref), "")
+	holds, err := readHolds(ctx, s.backend, layout.ReferenceHoldsPrefix(ref))
 	if err != nil && !Lacks(err) {
 		return nil, err
 	} else if len(holds) < 2 || ref.Digest != "" {
@@ -89,20 +94,51 @@ func repositoryHoldsPrefix(ref imageref.Ref) string {
 	return layout.RepositoryHoldsPrefix(layout.Hash(ref.Repository()))
 }
 
-// readHolds reads and sorts the holds below prefix. If only is not empty, it reads just those on that digest.
-func readHolds(ctx context.Context, b backend.Backend, prefix string, only digest.Digest) ([]Hold, error) {
-	keys, err := objects.Keys(ctx, b, prefix, func(key string) bool {
-		id, _, isHold := layout.ParseHold(key)
-		return isHold && (only == "" || id.Digest == only)
-	})
+// HasHolds reports whether a holder has a readable hold.
+func (s *Store) HasHolds(ctx context.Context, holder string) (bool, error) {
+	file := layout.HoldFile(holder)
+	hold, err := firstHold(ctx, s.backend, layout.HoldsPrefix, func(key string) bool { return path.Base(key) == file })
+	return hold.Digest != "", err
+}
+
+// firstHold returns the first readable hold below prefix whose key matches, or the zero Hold.
+func firstHold(ctx context.Context, b backend.Backend, prefix string, match func(key string) bool) (Hold, error) {
+	for key, err := range b.List(ctx, prefix) {
+		if err != nil {
+			return Hold{}, err
+		}
+		if !match(key) || !isHold(key) {
+			continue
+		}
+		if hold, err := readHold(ctx, b, key); !Lacks(err) {
+			return hold, err
+		}
+	}
+	return Hold{}, nil
+}
+
+func isHold(key string) bool {
+	_, _, ok := layout.ParseHold(key)
+	return ok
+}
+
+// readHolds reads and sorts the holds below prefix.
+func readHolds(ctx context.Context, b backend.Backend, prefix string) ([]Hold, error) {
+	keys, err := objects.Keys(ctx, b, prefix, isHold)
 	if err != nil {
 		return nil, err
 	}
+	return readHoldsAt(ctx, b, keys)
+}
+
+func readHoldsAt(ctx context.Context, b backend.Backend, keys []string) ([]Hold, error) {
 	holds, err := ReadRecords(ctx, keys, func(ctx context.Context, key string) (Hold, error) { return readHold(ctx, b, key) })
-	slices.SortFunc(holds, func(a, b Hold) int {
-		return cmp.Or(cmp.Compare(a.Reference.String(), b.Reference.String()), newestFirst(a, b))
-	})
+	slices.SortFunc(holds, byReference)
 	return holds, err
+}
+
+func byReference(a, b Hold) int {
+	return cmp.Or(cmp.Compare(a.Reference.String(), b.Reference.String()), newestFirst(a, b))
 }
 
 func newestFirst(a, b Hold) int { return b.Time.Compare(a.Time) }
@@ -150,7 +186,7 @@ func (d *DamagedHoldError) Error() string {
 	return fmt.Sprintf("%s: %s/%s is not a valid hold: run imagevault recover to write it again", image, d.location, d.Key)
 }
 
-// DamagedHolds extracts the damaged holds from an error of Store.Holds or Store.HoldsBeside.
+// DamagedHolds extracts the damaged holds from an error of Store.Holds, or of a method that is like it.
 func DamagedHolds(err error) (holds []*DamagedHoldError) {
 	if joined, ok := err.(interface{ Unwrap() []error }); ok {
 		for _, err := range joined.Unwrap() {
@@ -160,6 +196,19 @@ func DamagedHolds(err error) (holds []*DamagedHoldError) {
 		}
 	}
 	return holds
+}
+
+// JoinDamage merges errors about damaged holds into one that names each hold once.
+func JoinDamage(errs ...error) error {
+	var all []*DamagedHoldError
+	for _, err := range errs {
+		all = append(all, DamagedHolds(err)...)
+	}
+	var joined []error
+	for _, damaged := range distinct(all, func(d *DamagedHoldError) string { return d.Key }) {
+		joined = append(joined, backend.Errorf(Damaged, "%w", damaged))
+	}
+	return errors.Join(joined...)
 }
 
 // identifyDamagedHolds works out which image each damaged hold in an error is for. A hold's key has only

@@ -100,12 +100,12 @@ func (s *Store) ResolveRepository(ctx context.Context, name string) (imageref.Re
 		return ref, nil
 	}
 	if hash, long := layout.ParseLongName(name); long {
-		holds, err := readHolds(ctx, s.backend, layout.RepositoryHoldsPrefix(hash), "")
-		if err != nil && !Lacks(err) {
+		hold, err := firstHold(ctx, s.backend, layout.RepositoryHoldsPrefix(hash), isHold)
+		if err != nil {
 			return imageref.Ref{}, err
 		}
-		if len(holds) > 0 && layout.Repository(holds[0].Reference) == name {
-			return holds[0].Reference.At(""), nil
+		if hold.Digest != "" && layout.Repository(hold.Reference) == name {
+			return hold.Reference.At(""), nil
 		}
 	}
 	return imageref.Ref{}, fmt.Errorf("repository: %w", ErrNotFound)

@@ -168,12 +168,11 @@ func Drop(ctx context.Context, s *store.Store, snapshot Snapshot) error {
 
 // RemoveIfEmpty removes a holder's snapshot, if it has one, once the holder has no hold left.
 func RemoveIfEmpty(ctx context.Context, s *store.Store, holder string) error {
-	holds, err := s.Holds(ctx)
-	if err != nil && !store.Lacks(err) {
+	if exists, err := objects.Any(ctx, s.Backend(), layout.SnapshotPrefix(holder)); err != nil || !exists {
 		return err
 	}
-	if slices.ContainsFunc(holds, func(hold store.Hold) bool { return hold.Holder == holder }) {
-		return nil
+	if held, err := s.HasHolds(ctx, holder); err != nil || held {
+		return err
 	}
 	return remove(ctx, s, Snapshot{Holder: holder})
 }

@@ -144,15 +144,12 @@ func damageIfMissing(what string, err error) (string, error) {
 // no registry: a link contains only a digest, and the hold proves that the repository had it.
 func Relink(ctx context.Context, w *store.Writer, ref imageref.Ref) (relinked bool, err error) {
 	s := w.Store()
-	holds, err := s.HoldsBeside(ctx, ref)
+	holds, err := s.NewHoldIndex().Named(ctx, ref)
 	if err != nil && !store.Lacks(err) {
 		return false, err
 	}
 	verifier := New(s, Presence)
 	for _, hold := range holds {
-		if hold.Reference != ref && hold.Digest != ref.Digest {
-			continue
-		}
 		for key, d := range verifier.inspect(ctx, hold).brokenLinks {
 			if _, err := s.Backend().Size(ctx, layout.Blob(d)); errors.Is(err, store.ErrNotFound) {
 				continue // the link would dangle

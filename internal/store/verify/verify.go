@@ -72,7 +72,13 @@ func (r *Result) add(damage string, err error) {
 
 // Verify checks the manifests, tags, blobs and links that holds reach, attachments included.
 func (v *Verifier) Verify(ctx context.Context, holds ...store.Hold) (result Result) {
+	checked := map[string]bool{}
 	for _, hold := range holds {
+		scope := hold.Scope()
+		if checked[scope] {
+			continue
+		}
+		checked[scope] = true
 		found := v.inspect(ctx, hold)
 		result.add("", found.Err)
 		for _, damage := range found.Damage {

@@ -2,6 +2,7 @@ package retention
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/runner"
@@ -33,22 +34,34 @@ func runRelease(ctx context.Context, session *runner.Session, order ReleaseOrder
 		if order.Everything {
 			return s.ReleaseHolder(ctx, session.Holder)
 		}
-		for _, image := range order.Images {
-			ref, err := imageref.Parse(image.Reference)
-			if err != nil {
-				continue // nothing can be held under it
-			}
-			holds, err := selection.Expired(ctx, s, session.Holder, ref)
-			if err != nil {
-				return err
-			}
-			if err := s.Release(ctx, holds...); err != nil {
-				return err
-			}
-			session.Log.Printf("released %s (holds: %d)", ref, len(holds))
-		}
-		return nil
+		return releaseImages(ctx, session, s, order.Images)
 	})
+}
+
+// releaseImages releases all the holds together, since each release lists their repositories.
+func releaseImages(ctx context.Context, session *runner.Session, s *store.Store, images []Image) error {
+	index := s.NewHoldIndex()
+	var expired []store.Hold
+	var lines []string
+	for _, image := range images {
+		ref, err := imageref.Parse(image.Reference)
+		if err != nil {
+			continue // nothing can be held under it
+		}
+		holds, err := selection.Expired(ctx, index, session.Holder, ref)
+		if err != nil {
+			return err
+		}
+		expired = append(expired, holds...)
+		lines = append(lines, fmt.Sprintf("released %s (holds: %d)", ref, len(holds)))
+	}
+	if err := s.Release(ctx, expired...); err != nil {
+		return err
+	}
+	for _, line := range lines {
+		session.Log.Print(line)
+	}
+	return nil
 }
 
 func runPrune(ctx context.Context, session *runner.Session) (work.Report, error) {
