@@ -141,10 +141,11 @@ func (c *Copier) CopySnapshot(ctx context.Context, snapshot snapshots.Snapshot) 
 	if err != nil {
 		return 0, err
 	}
+	index := c.To.NewHoldIndex()
 	failures := make([]error, len(stored.Images))
 	Each(ctx, stored.Images, func(i int, image snapshots.Image) {
 		for _, ref := range image.Held() {
-			failures[i] = cmp.Or(failures[i], c.checkHeld(ctx, ref, snapshot.Holder))
+			failures[i] = cmp.Or(failures[i], c.checkHeld(ctx, index, ref, snapshot.Holder))
 		}
 	})
 	var lacking []imageref.Ref
@@ -166,14 +167,14 @@ func (c *Copier) CopySnapshot(ctx context.Context, snapshot snapshots.Snapshot) 
 
 // checkHeld checks that the target has the image under the snapshot's own hold. Another holder's would not
 // do, since it can be released while the snapshot exists.
-func (c *Copier) checkHeld(ctx context.Context, ref imageref.Ref, holder string) error {
+func (c *Copier) checkHeld(ctx context.Context, index *store.HoldIndex, ref imageref.Ref, holder string) error {
 	if hold, err := c.To.Held(ctx, ref, ref.Digest, holder); err != nil {
 		return err
 	} else if hold.Digest == "" {
 		return store.ErrNotFound
 	}
 	find, _ := c.found.LoadOrStore(ref, sync.OnceValue(func() error {
-		_, err := c.To.Find(ctx, ref)
+		_, err := index.Find(ctx, ref)
 		return err
 	}))
 	return find.(func() error)()

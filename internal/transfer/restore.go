@@ -36,7 +36,9 @@ type Restorer struct {
 	// Traffic counts the run's bytes.
 	Traffic Traffic
 
-	locks keyedMutex
+	index     *store.HoldIndex
+	indexOnce sync.Once
+	locks     keyedMutex
 	// blobs has each blob that a repository is known to have.
 	blobs sync.Map
 	// mountFrom has, for each blob in a registry, the first repository that got it.
@@ -60,7 +62,8 @@ type Replaced struct {
 // Restore pushes a stored image and its attachments under the reference to, with their digests unchanged, and skips
 // what the registry has. It tries each credential in turn, and then none.
 func (r *Restorer) Restore(ctx context.Context, stored, to imageref.Ref, credentials []distribution.Credential) (Restored, error) {
-	image, err := r.Store.Find(ctx, stored)
+	r.indexOnce.Do(func() { r.index = r.Store.NewHoldIndex() })
+	image, err := r.index.Find(ctx, stored)
 	if err != nil {
 		return Restored{}, err
 	}

@@ -38,7 +38,7 @@ func (r Running) at(tag imageref.Ref) imageref.Ref {
 // digest only if the tag has moved and the digest belongs to no other name. Otherwise the tag stays as
 // this holder has it.
 func (e *Exporter) ExportRunning(ctx context.Context, tag imageref.Ref, running Running, credentials []distribution.Credential) (Exported, error) {
-	stored, err := readTag(ctx, e.Store, tag, e.Holder)
+	stored, err := readTag(ctx, e.Store.NewHoldIndex(), tag, e.Holder)
 	if err != nil {
 		return Exported{}, err
 	}
@@ -68,7 +68,7 @@ func (e *Exporter) ExportRunning(ctx context.Context, tag imageref.Ref, running 
 // chooseDigest picks the tag's digest when the running one matches neither the store's nor the registry's.
 // current is nil if the registry has no such tag. An empty result leaves the choice to the registry.
 func (e *Exporter) chooseDigest(ctx context.Context, stored storedTag, current *source.Image, running Running, credentials []distribution.Credential) (digest.Digest, error) {
-	ran, err := storedGraph(ctx, e.Store, running.at(stored.ref))
+	ran, err := storedGraph(ctx, e.Store.Find, running.at(stored.ref))
 	if ran == nil && err == nil {
 		// The credentials are for the tag's repository, so look there even for an image of another one.
 		ran, err = e.loadUpstream(ctx, stored.ref.At(running.Digest), credentials)
@@ -120,12 +120,12 @@ func (e *Exporter) loadPresent(ctx context.Context, ref imageref.Ref, image *sou
 // MeaningOf returns the digest that ExportRunning would choose, using only the store, for a running digest
 // that is already stored. It is empty if the holder has nothing under the tag and the running digest
 // cannot be used.
-func MeaningOf(ctx context.Context, s *store.Store, tag imageref.Ref, running Running, holder string) (digest.Digest, error) {
-	stored, err := readTag(ctx, s, tag, holder)
+func MeaningOf(ctx context.Context, index *store.HoldIndex, tag imageref.Ref, running Running, holder string) (digest.Digest, error) {
+	stored, err := readTag(ctx, index, tag, holder)
 	if err != nil || stored.had(running.Digest) {
 		return running.Digest, err
 	}
-	ran, err := storedGraph(ctx, s, running.at(tag))
+	ran, err := storedGraph(ctx, index.Find, running.at(tag))
 	switch {
 	case err != nil:
 		return "", err
@@ -139,7 +139,7 @@ func MeaningOf(ctx context.Context, s *store.Store, tag imageref.Ref, running Ru
 
 // storedTag is what a store knows about a tag.
 type storedTag struct {
-	store  *store.Store
+	index  *store.HoldIndex
 	ref    imageref.Ref
 	holder string
 	holds  []store.Hold
@@ -147,12 +147,12 @@ type storedTag struct {
 	graph *manifest.Graph
 }
 
-func readTag(ctx context.Context, s *store.Store, tag imageref.Ref, holder string) (stored storedTag, err error) {
-	stored = storedTag{store: s, ref: tag, holder: holder}
-	if stored.holds, err = s.HoldsOn(ctx, tag); err != nil {
+func readTag(ctx context.Context, index *store.HoldIndex, tag imageref.Ref, holder string) (stored storedTag, err error) {
+	stored = storedTag{index: index, ref: tag, holder: holder}
+	if stored.holds, err = index.Store().HoldsOn(ctx, tag); err != nil {
 		return storedTag{}, err
 	}
-	stored.graph, err = storedGraph(ctx, s, tag)
+	stored.graph, err = storedGraph(ctx, index.Find, tag)
 	return stored, err
 }
 
@@ -169,12 +169,11 @@ func (t storedTag) runningOrOwn(ctx context.Context, running Running) (digest.Di
 	if t.had(running.Digest) {
 		return running.Digest, nil
 	}
-	neighbours, err := t.store.HoldsBeside(ctx, t.ref)
-	if err != nil && !store.Lacks(err) {
+	ofOtherTag, err := t.index.IsTagged(ctx, t.ref.At(running.Digest))
+	if err != nil {
 		return "", err
 	}
-	ofOtherTag := func(hold store.Hold) bool { return hold.Digest == running.Digest && hold.Reference.Digest == "" }
-	if running.OtherName.Path != "" || slices.ContainsFunc(neighbours, ofOtherTag) {
+	if running.OtherName.Path != "" || ofOtherTag {
 		return t.own(), nil
 	}
 	return running.Digest, nil
@@ -191,8 +190,8 @@ func NewestOf(holds []store.Hold, holder string) (newest store.Hold) {
 }
 
 // storedGraph returns an image's manifests, or nil if the store does not have all of the image.
-func storedGraph(ctx context.Context, s *store.Store, ref imageref.Ref) (*manifest.Graph, error) {
-	image, err := s.Find(ctx, ref)
+func storedGraph(ctx context.Context, find func(context.Context, imageref.Ref) (store.Image, error), ref imageref.Ref) (*manifest.Graph, error) {
+	image, err := find(ctx, ref)
 	if store.Lacks(err) {
 		return nil, nil
 	}
@@ -229,17 +228,16 @@ func runnableConfigs(graph *manifest.Graph) (configs []digest.Digest) {
 // this holder already has it under the reported name, or if neither the store nor the tag's repository has
 // it.
 func (e *Exporter) IsDistinct(ctx context.Context, tag, reported imageref.Ref, credentials []distribution.Credential) (bool, error) {
-	stored, err := storedGraph(ctx, e.Store, tag)
+	stored, err := storedGraph(ctx, e.Store.Find, tag)
 	if err != nil || stored != nil && stored.Has(reported.Digest) {
 		return false, err
 	}
-	holds, err := e.Store.HoldsBeside(ctx, reported)
-	if err != nil && !store.Lacks(err) {
+	holds, err := e.Store.NewHoldIndex().HeldBy(ctx, reported, e.Holder)
+	if err != nil {
 		return false, err
 	}
-	ran, err := storedGraph(ctx, e.Store, reported)
-	held := func(hold store.Hold) bool { return hold.Holder == e.Holder && hold.Digest == reported.Digest }
-	if err != nil || ran != nil && slices.ContainsFunc(holds, held) {
+	ran, err := storedGraph(ctx, e.Store.Find, reported)
+	if err != nil || ran != nil && len(holds) > 0 {
 		return false, err
 	}
 	if ran == nil {

@@ -40,7 +40,7 @@ func TestTagNeverTakesItsTwinsDigest(t *testing.T) {
 	require.Equal(t, own, v.exportRunning(t, repository+":v2", twin), "the stored index")
 
 	v.export(t, repository+"@"+twin.Digest.String())
-	meant, err := transfer.MeaningOf(t.Context(), v.store, parse(t, repository+":v2"), twin, "prod")
+	meant, err := transfer.MeaningOf(t.Context(), v.store.NewHoldIndex(), parse(t, repository+":v2"), twin, "prod")
 	require.NoError(t, err)
 	require.Equal(t, own, meant, "in a snapshot")
 }

@@ -59,6 +59,7 @@ type snapshotJob struct {
 	session  *runner.Session
 	order    Order
 	store    *store.Store
+	index    *store.HoldIndex
 	snapshot snapshots.Snapshot
 }
 
@@ -79,7 +80,7 @@ func run(ctx context.Context, session *runner.Session, order Order, do func(snap
 	if err != nil {
 		return work.Report{}, err
 	}
-	result, err := do(snapshotJob{session, order, s, snapshots.Snapshot{
+	result, err := do(snapshotJob{session, order, s, s.NewSnapshotIndex(wanted.Holder), snapshots.Snapshot{
 		Name: wanted.Name, Holder: wanted.Holder, Time: time.Unix(wanted.Time, 0).UTC(), Parts: wanted.Parts, Archives: wanted.Archives,
 	}}, ctx)
 	if err == nil {
@@ -159,7 +160,7 @@ func (j snapshotJob) add(ctx context.Context, image Image) (snapshots.Image, err
 // bindTag keeps a digest that a node reported from becoming the tag's, unless the tag had it. It
 // returns the image that the entry then names.
 func (j snapshotJob) bindTag(ctx context.Context, entry *snapshots.Image, ran store.Image, reported transfer.Running) (store.Image, error) {
-	meant, err := transfer.MeaningOf(ctx, j.store, entry.Reference, reported, j.session.Holder)
+	meant, err := transfer.MeaningOf(ctx, j.index, entry.Reference, reported, j.session.Holder)
 	switch {
 	case err != nil || meant == reported.Digest:
 		return ran, err
@@ -174,7 +175,7 @@ func (j snapshotJob) bindTag(ctx context.Context, entry *snapshots.Image, ran st
 
 func (j snapshotJob) hold(ctx context.Context, ref imageref.Ref) (image store.Image, err error) {
 	err = j.store.Write(ctx, func(w *store.Writer) error {
-		if image, err = j.store.Find(ctx, ref); err == nil {
+		if image, err = j.index.Find(ctx, ref); err == nil {
 			_, err = w.Commit(ctx, ref, image, j.snapshot.Holder)
 		}
 		return err
