@@ -111,17 +111,17 @@ func undoRescue(annotations map[string]string, containers []corev1.Container) {
 	}
 }
 
-// Images lists a spec's image strings as they are written, repeats included.
+// Images lists a spec's image strings as they are written, repeats included. It clips those that are far too long.
 func Images(spec *corev1.PodSpec) (images []string) {
 	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
-		images = append(images, c.Image)
+		images = append(images, Clip(c.Image))
 	}
 	for _, c := range spec.EphemeralContainers {
-		images = append(images, c.Image)
+		images = append(images, Clip(c.Image))
 	}
 	for _, volume := range spec.Volumes {
 		if volume.Image != nil {
-			images = append(images, volume.Image.Reference)
+			images = append(images, Clip(volume.Image.Reference))
 		}
 	}
 	return images
