@@ -1,19 +1,23 @@
 package inventory
 
 import (
+	"runtime"
 	"strings"
+	"sync"
+	"weak"
 
 	"k8s.io/utils/lru"
 
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/ticket"
+	"github.com/imagevault/imagevault/internal/workload"
 )
 
 // Image is a parsed image string. For a reference that rescue wrote, Ref and Name are those of the
 // original image, so that policies go on applying to that.
 type Image struct {
-	// Written is the string as the pod has it.
+	// Written is the string as the pod has it, or the start of one that is far too long to be valid.
 	Written string
 	Ref     imageref.Ref
 	// Name is the normalised reference. It is empty if Err is set.
@@ -44,28 +48,39 @@ func (i *Image) Names() []string {
 // Parser parses image strings and summarises pods. It caches its results, because parsing is the
 // slowest step of admission and pods share images.
 type Parser struct {
-	known                       *lru.Cache
+	recent *lru.Cache
+	// inUse maps image strings to weak pointers, so that pods share an Image however many there are.
+	inUse                       *sync.Map
 	rescueAddress, ownNamespace string
 }
 
 // NewParser returns a parser that recognises the installation's rescued references.
 func NewParser(installation Installation) Parser {
-	return Parser{known: lru.New(8192), rescueAddress: installation.RescueAddress, ownNamespace: installation.OwnNamespace}
+	return Parser{recent: lru.New(8192), inUse: &sync.Map{}, rescueAddress: installation.RescueAddress, ownNamespace: installation.OwnNamespace}
 }
 
 // Parse never returns nil: an invalid string gives an Image whose Err is set.
 func (p Parser) Parse(written string) *Image {
-	if known, ok := p.known.Get(written); ok {
+	if known, ok := p.recent.Get(written); ok {
 		return known.(*Image)
+	}
+	if entry, ok := p.inUse.Load(written); ok {
+		if image := entry.(weak.Pointer[Image]).Value(); image != nil {
+			return image
+		}
 	}
 	ref, err := imageref.Parse(written)
 	if err != nil {
-		return &Image{Written: written, Err: err}
+		return &Image{Written: workload.Clip(written), Err: err}
 	}
 	image := &Image{Written: written, Ref: ref}
 	image.resolveRescue(p.rescueAddress)
 	image.Name = image.Ref.String()
-	p.known.Add(written, image)
+	p.recent.Add(written, image)
+	entry := weak.Make(image)
+	p.inUse.Store(written, entry)
+	inUse := p.inUse // the cleanup must not refer to the recent images, which include this one
+	runtime.AddCleanup(image, func(written string) { inUse.CompareAndDelete(written, entry) }, written)
 	return image
 }
 

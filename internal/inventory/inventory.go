@@ -11,7 +11,6 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
@@ -73,8 +72,8 @@ func (inv *Inventory) Stores() []*v1alpha1.ImageStore {
 }
 
 // Namespace returns the namespace of that name, or nil.
-func (inv *Inventory) Namespace(name string) *corev1.Namespace {
-	return get[corev1.Namespace](inv.namespaces, name)
+func (inv *Inventory) Namespace(name string) *Namespace {
+	return get[Namespace](inv.namespaces, name)
 }
 
 // Configuration returns imagevault's validating webhook configuration, or nil.
@@ -85,18 +84,39 @@ func (inv *Inventory) Configuration() *admissionv1.ValidatingWebhookConfiguratio
 // Policy returns the policy of that name, or nil.
 func (inv *Inventory) Policy(name string) *policy.Policy { return (*inv.policies.Load())[name] }
 
-// PoliciesFor returns the policies that select a pod, in no particular order.
+// PoliciesFor returns the policies that select a pod, in no particular order. It leaves out those for which
+// KnowsLabels is false.
 func (inv *Inventory) PoliciesFor(pod *Pod) (selecting []*policy.Policy) {
-	namespace := labels.Set{corev1.LabelMetadataName: pod.Namespace}
-	if known := inv.Namespace(pod.Namespace); known != nil {
-		namespace = known.Labels
-	}
+	namespace := inv.labelsOf(pod.Namespace)
 	for _, candidate := range *inv.policies.Load() {
-		if candidate.Selects(namespace, pod.Labels) {
+		if canTell(candidate, namespace, pod.labels) && candidate.Selects(namespace, pod.labels) {
 			selecting = append(selecting, candidate)
 		}
 	}
 	return selecting
+}
+
+// KnowsLabels is false while a pod or a namespace with very many labels is read again, because a policy has
+// begun to select by one that was not kept.
+func (inv *Inventory) KnowsLabels(pod *Pod) bool {
+	namespace := inv.labelsOf(pod.Namespace)
+	for _, candidate := range *inv.policies.Load() {
+		if !canTell(candidate, namespace, pod.labels) {
+			return false
+		}
+	}
+	return true
+}
+
+func canTell(rules *policy.Policy, namespace, pod labelSet) bool {
+	return namespace.knows(rules.NamespaceKeys) && pod.knows(rules.PodKeys)
+}
+
+func (inv *Inventory) labelsOf(namespace string) labelSet {
+	if known := inv.Namespace(namespace); known != nil {
+		return known.labels
+	}
+	return newLabelSet(map[string]string{corev1.LabelMetadataName: namespace})
 }
 
 // StoresFor returns the names of the stores to which the pod's policies send an image.
@@ -125,6 +145,11 @@ func (inv *Inventory) Pod(name types.NamespacedName) *Pod { return get[Pod](inv.
 
 // Pods returns every pod.
 func (inv *Inventory) Pods() []*Pod { return typed[Pod](inv.pods.List()) }
+
+// PodsIn returns the pods of a namespace.
+func (inv *Inventory) PodsIn(namespace string) []*Pod {
+	return byIndex[Pod](inv.pods, cache.NamespaceIndex, namespace)
+}
 
 // PodsUsing returns the pods that have an image with this normalised name.
 func (inv *Inventory) PodsUsing(name string) []*Pod { return byIndex[Pod](inv.pods, indexImage, name) }

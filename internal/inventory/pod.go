@@ -8,6 +8,7 @@ import (
 	"time"
 	"unique"
 
+	"github.com/opencontainers/go-digest"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -22,27 +23,35 @@ import (
 // memory. It is never changed once made.
 type Pod struct {
 	metav1.TypeMeta
+	// ObjectMeta has only the names, the UID, the resource version and the time of creation.
 	metav1.ObjectMeta
 
 	Images      []ContainerImage
 	PullSecrets []string
 	// Owner is the UID of the pod's controller, if it has one.
 	Owner types.UID
-	// Gates are the names of the pod's scheduling gates.
-	Gates []string
+	// Gates counts the pod's scheduling gates.
+	Gates int
 	// Node is empty until the pod is bound to one.
 	Node string
 	// Mirror is true if the pod only reflects a kubelet's static pod.
 	Mirror bool
 	// EndedAt is zero until the pod has succeeded or failed.
 	EndedAt time.Time
+
+	labels labelSet
+	// gatePlace is the place of imagevault's gate among the pod's, counted from 1, or 0.
+	gatePlace int
 }
 
 // DeepCopyObject implements runtime.Object.
 func (p *Pod) DeepCopyObject() runtime.Object { return new(*p) }
 
 // Gated reports whether the pod has imagevault's scheduling gate.
-func (p *Pod) Gated() bool { return slices.Contains(p.Gates, v1alpha1.SchedulingGate) }
+func (p *Pod) Gated() bool { return p.gatePlace > 0 }
+
+// GateIndex returns the index of imagevault's scheduling gate, or -1.
+func (p *Pod) GateIndex() int { return p.gatePlace - 1 }
 
 // FailingToPull reports whether the node cannot pull one of the pod's images.
 func (p *Pod) FailingToPull() bool {
@@ -112,6 +121,8 @@ type ContainerImage struct {
 	leftOver bool
 	// containerID is a hash of the ID in the status, or 0.
 	containerID uint64
+	// sharedDigest makes all containers that run a digest share its text, which lasts only as long as a handle does.
+	sharedDigest unique.Handle[digest.Digest]
 	// beforeRescue is the image string that rescue replaced.
 	beforeRescue string
 }
@@ -133,36 +144,33 @@ func (c ContainerImage) Mutable() bool {
 func (c ContainerImage) HasContainer() bool { return c.containerID != 0 }
 
 // Summarise summarises a pod of which no earlier version is known.
-func (p Parser) Summarise(source *corev1.Pod) *Pod { return p.summariseAfter(nil, source) }
+func (p Parser) Summarise(source *corev1.Pod) *Pod { return p.summariseAfter(nil, source, nil) }
 
 // summariseAfter also takes the last summary of the same pod, or nil. With it, a status that is about a
 // container's image can be told from one that is left over from the image before.
-func (p Parser) summariseAfter(last *Pod, source *corev1.Pod) *Pod {
+func (p Parser) summariseAfter(last *Pod, source *corev1.Pod, filter *labelFilter) *Pod {
 	summary := &Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: source.Namespace, Name: source.Name, UID: source.UID, ResourceVersion: source.ResourceVersion,
-			Labels: source.Labels, CreationTimestamp: source.CreationTimestamp,
+			CreationTimestamp: source.CreationTimestamp,
 		},
-		Images:  p.imagesOf(last, source),
-		Node:    source.Spec.NodeName,
-		EndedAt: endOf(source),
+		Images:      p.imagesOf(last, source),
+		Node:        source.Spec.NodeName,
+		EndedAt:     endOf(source),
+		PullSecrets: workload.PullSecrets(source.Spec.ImagePullSecrets),
+		Gates:       len(source.Spec.SchedulingGates),
+		labels:      filter.apply(source.Labels),
 	}
 	if owner := metav1.GetControllerOfNoCopy(source); owner != nil {
-		summary.Owner = owner.UID
+		summary.Owner = types.UID(workload.Clip(string(owner.UID)))
 	}
 	_, summary.Mirror = source.Annotations[corev1.MirrorPodAnnotationKey]
-	for _, gate := range source.Spec.SchedulingGates {
-		summary.Gates = append(summary.Gates, gate.Name)
-	}
-	for _, secret := range source.Spec.ImagePullSecrets {
-		if secret.Name != "" {
-			summary.PullSecrets = append(summary.PullSecrets, secret.Name)
-		}
-	}
+	summary.gatePlace = 1 + slices.Index(source.Spec.SchedulingGates, corev1.PodSchedulingGate{Name: v1alpha1.SchedulingGate})
 	return summary
 }
 
-func (p Parser) imagesOf(last *Pod, source *corev1.Pod) (images []ContainerImage) {
+func (p Parser) imagesOf(last *Pod, source *corev1.Pod) []ContainerImage {
+	images := make([]ContainerImage, 0, len(source.Spec.InitContainers)+len(source.Spec.Containers))
 	add := func(field string, index int, container, written string, statuses []corev1.ContainerStatus) {
 		image := ContainerImage{Image: p.Parse(written), Field: field, Index: index, Container: container}
 		status := &corev1.ContainerStatus{}
@@ -234,7 +242,8 @@ func (c *ContainerImage) readStatus(status *corev1.ContainerStatus, source *core
 		// The imageID changes when the node pulls the same content by another digest. What the container runs does not.
 		c.Run = last.Run
 	}
-	c.Run.Digest = unique.Make(c.Run.Digest).Value() // many pods share it
+	c.sharedDigest = unique.Make(c.Run.Digest)
+	c.Run.Digest = c.sharedDigest.Value()
 }
 
 // PullFailed reports whether a container waits because its image cannot be pulled. Waiting may be nil.

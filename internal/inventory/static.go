@@ -54,7 +54,8 @@ func (s Static) Add(object client.Object) {
 	case *v1alpha1.ImageStore:
 		objects = s.Inventory.stores
 	case *corev1.Namespace:
-		objects = s.Inventory.namespaces
+		_ = s.Inventory.namespaces.Add(summariseNamespace(object, nil)) // it fails only for an object with no metadata
+		return
 	case *admissionv1.ValidatingWebhookConfiguration:
 		objects = s.Inventory.configurations
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/clock"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -22,9 +21,10 @@ import (
 type Watch struct {
 	Inventory *Inventory
 
-	pods, clusterImages, namespaces cache.SharedIndexInformer
-	policyHandlers                  []func()
-	synced                          []cache.InformerSynced
+	pods, namespaces *summaryInformer
+	clusterImages    cache.SharedIndexInformer
+	policyHandlers   []func()
+	synced           []cache.InformerSynced
 }
 
 // NewWatch returns a watch that starts with the manager.
@@ -34,13 +34,16 @@ func NewWatch(ctx context.Context, mgr ctrl.Manager, installation Installation, 
 	if err != nil {
 		return nil, err
 	}
-	w := &Watch{Inventory: inv, pods: pods, synced: []cache.InformerSynced{pods.HasSynced}}
+	namespaces, err := newNamespaceInformer(mgr)
+	if err != nil {
+		return nil, err
+	}
+	w := &Watch{Inventory: inv, pods: pods, namespaces: namespaces, synced: []cache.InformerSynced{pods.HasSynced, namespaces.HasSynced}}
 	var policies, stores, configurations cache.SharedIndexInformer
 	for object, target := range map[client.Object]*cache.SharedIndexInformer{
 		&v1alpha1.ClusterImage{}: &w.clusterImages,
 		&v1alpha1.ImageStore{}:   &stores,
 		&v1alpha1.ImagePolicy{}:  &policies,
-		&corev1.Namespace{}:      &w.namespaces,
 
 		&admissionv1.ValidatingWebhookConfiguration{}: &configurations,
 	} {
@@ -56,14 +59,25 @@ func NewWatch(ctx context.Context, mgr ctrl.Manager, installation Installation, 
 	inv.namespaces = w.namespaces.GetIndexer()
 	inv.stores = stores.GetIndexer()
 	inv.configurations = configurations.GetIndexer()
+	policiesRead, err := policies.AddEventHandler(onChange(w.policyChanged))
+	if err != nil {
+		return nil, err
+	}
+	w.synced = append(w.synced, policiesRead.HasSynced)
+	// The policies say which labels to keep.
+	afterPolicies := func(informer *summaryInformer) error {
+		return mgr.Add(kube.OnEveryReplica(func(ctx context.Context) error {
+			if cache.WaitForCacheSync(ctx.Done(), policiesRead.HasSynced) {
+				informer.RunWithContext(ctx)
+			}
+			return nil
+		}))
+	}
 	return w, errors.Join(
 		w.clusterImages.AddIndexers(inv.clusterImageIndexers()),
 		w.OnPod(func(old, current *Pod) { inv.Runs.podChanged(old, current, clock.Now()) }),
-		w.listen(policies, onChange(w.policyChanged)),
-		mgr.Add(kube.OnEveryReplica(func(ctx context.Context) error {
-			pods.RunWithContext(ctx)
-			return nil
-		})),
+		afterPolicies(pods),
+		afterPolicies(namespaces),
 	)
 }
 
@@ -78,7 +92,7 @@ func (w *Watch) OnClusterImage(changed func(old, current *v1alpha1.ClusterImage)
 }
 
 // OnNamespace adds a handler for changes to namespaces.
-func (w *Watch) OnNamespace(changed func(old, current *corev1.Namespace)) error {
+func (w *Watch) OnNamespace(changed func(old, current *Namespace)) error {
 	return w.listen(w.namespaces, onChange(changed))
 }
 
@@ -116,6 +130,9 @@ func (w *Watch) policyChanged(old, current *v1alpha1.ImagePolicy) {
 		return
 	default:
 		w.Inventory.setPolicy(current.Name, current)
+		compiled := w.Inventory.Policy(current.Name)
+		w.namespaces.keepLabels(compiled.NamespaceKeys)
+		w.pods.keepLabels(compiled.PodKeys)
 	}
 	for _, changed := range w.policyHandlers {
 		changed()

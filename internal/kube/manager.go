@@ -40,6 +40,7 @@ func CacheOptions(namespace string) cache.Options {
 	ours := cache.ByObject{Field: fields.OneTermEqualSelector("metadata.name", Name)}
 	return cache.Options{
 		DefaultTransform: cache.TransformStripManagedFields(),
+		NewInformer:      newPagingInformer,
 		ByObject: map[client.Object]cache.ByObject{
 			&corev1.Secret{}:                {Namespaces: own, Field: fields.OneTermNotEqualSelector("type", "helm.sh/release.v1")},
 			&corev1.PersistentVolumeClaim{}: {Namespaces: own},

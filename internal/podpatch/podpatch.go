@@ -4,7 +4,6 @@ package podpatch
 import (
 	"encoding/json"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -30,7 +29,7 @@ func (p Patch) JSON() []byte {
 // AddGate adds imagevault's scheduling gate.
 func AddGate(pod *inventory.Pod) Patch {
 	gate := corev1.PodSchedulingGate{Name: v1alpha1.SchedulingGate}
-	if len(pod.Gates) == 0 {
+	if pod.Gates == 0 {
 		return Patch{{"add", "/spec/schedulingGates", []any{gate}}}
 	}
 	return Patch{{"add", "/spec/schedulingGates/-", gate}}
@@ -39,7 +38,7 @@ func AddGate(pod *inventory.Pod) Patch {
 // LiftGate removes imagevault's scheduling gate. The patch fails if the gate has moved, or the pod has
 // been replaced by another of the same name.
 func LiftGate(pod *inventory.Pod) Patch {
-	path := fmt.Sprint("/spec/schedulingGates/", slices.Index(pod.Gates, v1alpha1.SchedulingGate))
+	path := fmt.Sprint("/spec/schedulingGates/", pod.GateIndex())
 	return Patch{
 		{"test", "/metadata/uid", pod.UID},
 		{"test", path + "/name", v1alpha1.SchedulingGate},

@@ -23,6 +23,9 @@ type Policy struct {
 	// Err says what is invalid. The policy applies without that part, which never makes it more lenient.
 	Err error
 
+	// NamespaceKeys and PodKeys are the keys of the labels that the selectors look at.
+	NamespaceKeys, PodKeys []string
+
 	namespaces, pods labels.Selector
 	images           imageref.Filter
 	exceptions       []exception
@@ -38,6 +41,7 @@ func Compile(source *v1alpha1.ImagePolicy) *Policy {
 	p := &Policy{Name: source.Name, Spec: *source.Spec.DeepCopy()}
 	p.namespaces = p.compileSelector("namespaceSelector", &p.Spec.NamespaceSelector)
 	p.pods = p.compileSelector("podSelector", &p.Spec.PodSelector)
+	p.NamespaceKeys, p.PodKeys = keysOf(p.namespaces), keysOf(p.pods)
 	var err error
 	p.images, err = Filter(p.Spec.Includes, p.Spec.Excludes)
 	p.Err = errors.Join(p.Err, err)
@@ -72,6 +76,14 @@ func (p *Policy) compileSelector(field string, source *metav1.LabelSelector) lab
 	return selector
 }
 
+func keysOf(selector labels.Selector) (keys []string) {
+	requirements, _ := selector.Requirements()
+	for _, requirement := range requirements {
+		keys = append(keys, requirement.Key())
+	}
+	return keys
+}
+
 // Filter compiles the globs of a spec.
 func Filter(includes, excludes []v1alpha1.Glob) (imageref.Filter, error) {
 	return imageref.ParseFilter(texts(includes), texts(excludes))
@@ -86,7 +98,7 @@ func texts(globs []v1alpha1.Glob) []string {
 }
 
 // Selects reports whether the policy applies to a pod, given its namespace's labels and its own.
-func (p *Policy) Selects(namespace, pod labels.Set) bool {
+func (p *Policy) Selects(namespace, pod labels.Labels) bool {
 	return p.namespaces.Matches(namespace) && p.pods.Matches(pod)
 }
 

@@ -3,10 +3,8 @@ package capture
 import (
 	"context"
 	"errors"
-	"maps"
 	"sync/atomic"
 
-	corev1 "k8s.io/api/core/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
@@ -78,9 +76,11 @@ func lostDigest(old, current *v1alpha1.ClusterImage) bool {
 		old.Status.Phase == v1alpha1.PhaseExported && current.Status.Phase != v1alpha1.PhaseExported
 }
 
-func (w *watcher) namespaceChanged(old, current *corev1.Namespace) {
+func (w *watcher) namespaceChanged(old, current *inventory.Namespace) {
 	// A new namespace counts too: its first pods may have been seen before its labels were.
-	if current != nil && (old == nil || !maps.Equal(old.Labels, current.Labels)) {
-		w.resync.Fire()
+	if current != nil && (old == nil || !old.SameLabels(current)) {
+		for _, pod := range w.watch.Inventory.PodsIn(current.Name) {
+			w.podChanged(nil, pod)
+		}
 	}
 }

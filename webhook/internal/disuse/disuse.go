@@ -20,6 +20,7 @@ import (
 	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/inventory"
 	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/paging"
 	"github.com/imagevault/imagevault/internal/workload"
 	"github.com/imagevault/imagevault/webhook/internal/leader"
 )
@@ -29,7 +30,7 @@ const failedLifetime = 24 * time.Hour
 
 // Setup adds the sweep, which runs on the leader.
 func Setup(mgr ctrl.Manager, watch *inventory.Watch) error {
-	s := &sweeper{cluster: watch.Inventory, client: mgr.GetClient(), live: mgr.GetAPIReader(), log: mgr.GetLogger().WithName("disuse")}
+	s := &sweeper{cluster: watch.Inventory, client: mgr.GetClient(), live: paging.NewStreamer(mgr), log: mgr.GetLogger().WithName("disuse")}
 	return errors.Join(watch.OnPod(s.podChanged), mgr.Add(leader.Repeat(watch, nil, time.Second, s.sweepIfDue)))
 }
 

@@ -99,6 +99,9 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	}
 	w := r.waitOf(pod)
 	policies := r.policiesFor(pod)
+	if !r.cluster.KnowsLabels(pod) { // after the policies, so that it covers any that they left out
+		return ctrl.Result{RequeueAfter: recheckInterval}, nil
+	}
 	if reason := r.holdBack(pod, policies); reason != "" {
 		w.failingSince = time.Time{}
 		r.announce(pod, w, corev1.EventTypeNormal, "WaitingForExport", reason)

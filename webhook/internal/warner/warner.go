@@ -22,6 +22,9 @@ import (
 	"github.com/imagevault/imagevault/internal/verdict"
 )
 
+// maxOwnerBytes is more than a reference to any real object takes. The API server does not check a reference.
+const maxOwnerBytes = 1024
+
 // Warner counts would-be denials, and sends their events in the background.
 type Warner struct {
 	live    client.Reader
@@ -54,7 +57,7 @@ func Setup(mgr ctrl.Manager, watch *inventory.Watch, registerer prometheus.Regis
 // WouldDeny never blocks: while the queue is full it only counts. Owner is the pod's controller, or nil.
 func (w *Warner) WouldDeny(policy string, pod *inventory.Pod, owner *metav1.OwnerReference, blocking []verdict.Finding) {
 	w.denials.WithLabelValues(pod.Namespace).Inc()
-	if owner == nil {
+	if owner == nil || owner.Size() > maxOwnerBytes {
 		owner = &metav1.OwnerReference{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}
 	}
 	key := [3]string{string(owner.UID), policy, blocking[0].Written}
@@ -70,7 +73,7 @@ func (w *Warner) WouldDeny(policy string, pod *inventory.Pod, owner *metav1.Owne
 }
 
 // namespaceChanged drops the metric series of a deleted namespace.
-func (w *Warner) namespaceChanged(old, current *corev1.Namespace) {
+func (w *Warner) namespaceChanged(old, current *inventory.Namespace) {
 	if current == nil {
 		w.denials.DeleteLabelValues(old.Name)
 	}

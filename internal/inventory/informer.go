@@ -1,0 +1,95 @@
+package inventory
+
+import (
+	"context"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/imagevault/imagevault/internal/paging"
+)
+
+// summaryInformer watches a kind that tenants make. It summarises each object as it arrives, in a list as in a
+// watch, so that its memory does not depend on how large they are.
+type summaryInformer struct {
+	cache.SharedIndexInformer
+	labels *labelFilter
+
+	mutex   sync.Mutex
+	current watch.Interface
+	// stale is true from the moment that a summary may lack a label, until a new list begins.
+	stale bool
+}
+
+func newSummaryInformer[Whole, Summary runtime.Object](mgr ctrl.Manager, like Whole, empty client.ObjectList,
+	open cache.WatchFuncWithContext, indexers cache.Indexers, summarise func(Whole, *labelFilter) Summary,
+) (*summaryInformer, error) {
+	i := &summaryInformer{labels: newLabelFilter()}
+	source := &cache.ListWatch{
+		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+			return i.watch(ctx, open, options)
+		},
+		// This is for API servers that cannot send a list as a watch. The informer's options are ignored, because
+		// they may ask for all objects at once.
+		ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (_ runtime.Object, err error) {
+			i.listBegins()
+			list := &internalversion.List{}
+			list.ResourceVersion, err = paging.NewStreamer(mgr).Stream(ctx, empty, func(whole runtime.Object) {
+				list.Items = append(list.Items, summarise(whole.(Whole), i.labels))
+			})
+			return list, err
+		},
+	}
+	i.SharedIndexInformer = cache.NewSharedIndexInformer(source, like, 0, indexers)
+	return i, i.SetTransform(func(object any) (any, error) {
+		if whole, ok := object.(Whole); ok {
+			return summarise(whole, i.labels), nil
+		}
+		return object, nil
+	})
+}
+
+// keepLabels makes sure that summaries have the labels with these keys. If some may not, it has all listed again.
+func (i *summaryInformer) keepLabels(keys []string) {
+	if !i.labels.keep(keys) {
+		return
+	}
+	i.mutex.Lock()
+	defer i.mutex.Unlock()
+	i.stale = true
+	if i.current != nil {
+		i.current.Stop()
+	}
+}
+
+func (i *summaryInformer) listBegins() {
+	i.mutex.Lock()
+	defer i.mutex.Unlock()
+	i.stale = false
+}
+
+// watch refuses to go on from stale summaries, with the error that makes an informer list again.
+func (i *summaryInformer) watch(ctx context.Context, open cache.WatchFuncWithContext, options metav1.ListOptions) (watch.Interface, error) {
+	if options.SendInitialEvents != nil && *options.SendInitialEvents {
+		i.listBegins()
+	}
+	events, err := open(ctx, options)
+	if err != nil {
+		return nil, err
+	}
+	i.mutex.Lock()
+	defer i.mutex.Unlock()
+	if i.stale {
+		events.Stop()
+		return nil, apierrors.NewResourceExpired("a policy selects by a label that was not kept")
+	}
+	i.current = events
+	return events, nil
+}
