@@ -15,6 +15,7 @@ import (
 	"github.com/imagevault/imagevault/internal/credentials"
 	"github.com/imagevault/imagevault/internal/jobs"
 	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/paging"
 	"github.com/imagevault/imagevault/internal/task"
 	"github.com/imagevault/imagevault/internal/task/all"
 )
@@ -51,7 +52,7 @@ func setup(ctx context.Context, mgr ctrl.Manager, options Options, clock clock.C
 			Image: options.Image, ImagePullPolicy: options.ImagePullPolicy, ImagePullSecrets: options.ImagePullSecrets,
 		},
 		Client:      mgr.GetClient(),
-		Live:        mgr.GetAPIReader(),
+		Live:        paging.NewStreamer(mgr),
 		Events:      mgr.GetEventRecorder(kube.Name),
 		Clock:       clock,
 		Credentials: credentials.NewReader(mgr.GetAPIReader(), options.Namespace, clock),

@@ -25,7 +25,7 @@ type survey struct {
 	live     client.Reader
 	filter   imageref.Filter
 	images   map[string]*mentions
-	accounts map[client.ObjectKey][]corev1.LocalObjectReference
+	accounts map[client.ObjectKey][]string
 }
 
 // mentions are all those of one reference.
@@ -43,7 +43,7 @@ type digestRuns struct {
 }
 
 func surveyCluster(ctx context.Context, live client.Reader, spec *v1alpha1.ClusterImageExportSpec, filter imageref.Filter) (list []wanted, err error) {
-	s := &survey{live, filter, map[string]*mentions{}, map[client.ObjectKey][]corev1.LocalObjectReference{}}
+	s := &survey{live, filter, map[string]*mentions{}, map[client.ObjectKey][]string{}}
 	namespaces := spec.Namespaces
 	if len(namespaces) == 0 {
 		namespaces = []v1alpha1.NamespaceName{""} // all of them
@@ -98,16 +98,16 @@ func (s *survey) addTemplate(ctx context.Context, template workload.Template) er
 }
 
 // pullSecrets adds to a template's own those that its pods would get from their service account.
-func (s *survey) pullSecrets(ctx context.Context, template workload.Template) ([]corev1.LocalObjectReference, error) {
-	key := client.ObjectKey{Namespace: template.Namespace, Name: cmp.Or(template.Spec.ServiceAccountName, "default")}
+func (s *survey) pullSecrets(ctx context.Context, template workload.Template) ([]string, error) {
+	key := client.ObjectKey{Namespace: template.Namespace, Name: cmp.Or(workload.Clip(template.Spec.ServiceAccountName), "default")}
 	if _, known := s.accounts[key]; !known && !strings.ContainsAny(key.Name, "/%") && strings.Trim(key.Name, ".") != "" {
 		var account corev1.ServiceAccount
 		if err := s.live.Get(ctx, key, &account); client.IgnoreNotFound(err) != nil {
 			return nil, err
 		}
-		s.accounts[key] = account.ImagePullSecrets
+		s.accounts[key] = workload.PullSecrets(account.ImagePullSecrets)
 	}
-	return slices.Concat(template.Spec.ImagePullSecrets, s.accounts[key]), nil
+	return slices.Concat(workload.PullSecrets(template.Spec.ImagePullSecrets), s.accounts[key]), nil
 }
 
 // runsOf reads what a pod's containers run under a bare tag.
@@ -128,13 +128,8 @@ func runsOf(pod workload.Template, image string) (runs []workload.Run) {
 	return runs
 }
 
-func (m *mentions) addSecrets(namespace string, secrets []corev1.LocalObjectReference) {
-	use := imagestate.Use{Request: imagestate.Request{Namespace: namespace}}
-	for _, secret := range secrets {
-		if secret.Name != "" {
-			use.PullSecrets = append(use.PullSecrets, secret.Name)
-		}
-	}
+func (m *mentions) addSecrets(namespace string, secrets []string) {
+	use := imagestate.Use{Request: imagestate.Request{Namespace: namespace, PullSecrets: secrets}}
 	if len(use.PullSecrets) > 0 && !slices.ContainsFunc(m.uses, use.Equal) {
 		m.uses = append(m.uses, use)
 	}
