@@ -80,6 +80,9 @@ func (f *managerFlags) run(ctx context.Context) error {
 	logger := logr.FromSlogHandler(slog.NewJSONHandler(os.Stderr, nil))
 	ctrl.SetLogger(logger)
 	klog.SetLogger(logger)
+	if err := fitContainer(); err != nil {
+		return err
+	}
 
 	f.certs.Namespace = f.namespace
 	f.certs.Metrics = metrics.Registry

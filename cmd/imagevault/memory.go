@@ -1,8 +1,10 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"runtime/debug"
+	"strconv"
 )
 
 // heapLimit is the store's buffers, and room for everything else that an export needs.
@@ -14,4 +16,22 @@ func limitMemory() {
 	if os.Getenv("GOMEMLIMIT") == "" {
 		debug.SetMemoryLimit(heapLimit)
 	}
+}
+
+// containerMemoryVariable is how the chart tells the manager its container's limit, in bytes.
+const containerMemoryVariable = "IMAGEVAULT_MEMORY_LIMIT"
+
+// fitContainer makes the garbage collector run before the container's limit is reached. By default, Go would let
+// garbage grow as large as the manager's caches. A fifth is left for the program's own pages, and for bursts.
+func fitContainer() error {
+	text := os.Getenv(containerMemoryVariable)
+	if text == "" || os.Getenv("GOMEMLIMIT") != "" {
+		return nil
+	}
+	limit, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || limit <= 0 {
+		return fmt.Errorf("%s is %q, which is not a positive number of bytes", containerMemoryVariable, text)
+	}
+	debug.SetMemoryLimit(limit / 5 * 4)
+	return nil
 }

@@ -50,6 +50,10 @@ spec:
             {{- if .Values.trustedCA }}
             - --trusted-ca=/etc/imagevault/ca.crt
             {{- end }}
+          env:
+            - name: IMAGEVAULT_MEMORY_LIMIT
+              valueFrom:
+                resourceFieldRef: {resource: limits.memory, divisor: "1"}
           ports:
             - {name: webhook, containerPort: 9443}
             - {name: metrics, containerPort: 8080}
