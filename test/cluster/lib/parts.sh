@@ -17,7 +17,7 @@ describe() {
         MINIO_SCANNER_SPEED=slowest minio server --certs-dir "$DATA/s3-certs" --address "$S3_IP:9000" "$DATA/s3")
       probe=("${get[@]}" --fail http://s3.test:9000/minio/health/cluster) ;;
     etcd)
-      command=(etcd --data-dir "$DATA/etcd" --unsafe-no-fsync --log-level warn)
+      command=(etcd --data-dir "$DATA/etcd" --unsafe-no-fsync --log-level warn --quota-backend-bytes $((8 << 30)))
       probe=("${get[@]}" --fail http://127.0.0.1:2379/health) ;;
     apiserver)
       command=(kube-apiserver --etcd-servers http://127.0.0.1:2379
@@ -72,8 +72,8 @@ launch() {
   local command probe
   describe "$1"
   alive "$1" && return
-  # A lazier garbage collector trades memory for the CPU that the tests need.
-  GOGC=400 setsid "${command[@]}" </dev/null >>"$CLUSTER_DIR/log/$1.log" 2>&1 &
+  # A lazier garbage collector trades memory for the CPU that the tests need. The limit is for the largest benchmark.
+  GOGC=400 GOMEMLIMIT=3GiB setsid "${command[@]}" </dev/null >>"$CLUSTER_DIR/log/$1.log" 2>&1 &
   echo $! >"$CLUSTER_DIR/pid/$1"
 }
 
