@@ -13,10 +13,13 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/util/rand"
+	"k8s.io/apimachinery/pkg/util/uuid"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
@@ -24,19 +27,22 @@ import (
 	"github.com/imagevault/imagevault/test/cluster"
 )
 
+const runningImages = `imagevault_running_images\{.*\}`
+
 // BenchmarkManager starts the manager in a cluster that is full already. The smaller ones give the cost of a pod and of an image.
 func BenchmarkManager(b *testing.B) {
 	cluster.Run(b, "make", "--silent", "build")
 	for _, size := range []struct {
 		pods, images       int
 		maxMiB, maxSeconds float64
-	}{{1500, 200, 0, 0}, {1500, 2000, 0, 0}, {15_000, 2000, 150, 15}} {
+	}{{1500, 200, 0, 0}, {1500, 2000, 0, 0}, {15_000, 2000, 150, 15}, {150_000, 20_000, 512, 0}} {
 		name := fmt.Sprintf("%d pods and %d images", size.pods, size.images)
 		b.Run(name, func(b *testing.B) {
 			c := cluster.Client(b)
 			cluster.Install(b, "replicas=1")
 			images := seedRecords(b, c, size.images)
 			restart := cluster.StopManager(b)
+			replaceScheduler(b, c)
 			seedPods(b, c, size.pods, images)
 			start := time.Now()
 			restart()
@@ -45,10 +51,22 @@ func BenchmarkManager(b *testing.B) {
 			writes := writesAtRest(b)
 			images.requireUntouched(b, c)
 			require.Zero(b, writes, "writes at rest, other than the lease's")
-			require.EqualValues(b, size.images+1, managerMetric(b, `imagevault_running_images\{.*\}`), "the manager must know what runs, itself included")
+			require.EqualValues(b, size.images+1, managerMetric(b, runningImages), "the manager must know what runs, itself included")
 			start = time.Now()
 			cluster.Run(b, "bin/imagevault", "status") // it fails unless everything is backed up
-			report(figure{name: "imagevault status, " + name, unit: "s", ours: time.Since(start).Seconds()},
+			status := time.Since(start)
+
+			var exported, scraped time.Duration
+			d := newDeployer(b)
+			whileNamespacesComeAndGo(b, c, func() {
+				exported = d.deploy(1)
+				scraped = freshScrape(b, d, size.images+1)
+			})
+			require.Equal(b, "0", cluster.Kubectl(b, "get", "pods", "-n", cluster.Namespace, "-l", "app.kubernetes.io/component=manager",
+				"-o", "jsonpath={.items[*].status.containerStatuses[*].restartCount}"), "restarts of the manager")
+			report(figure{name: "imagevault status, " + name, unit: "s", ours: status.Seconds()},
+				figure{name: "one image from pod to Exported, " + name, unit: "s", ours: exported.Seconds()},
+				figure{name: "one metrics scrape, " + name, unit: "s", ours: scraped.Seconds()},
 				figure{name: "manager ready, " + name, unit: "s", ours: ready.Seconds(), atMost: size.maxSeconds},
 				figure{name: "manager's peak memory, " + name, unit: "MiB", ours: managerPeakMiB(b), atMost: size.maxMiB})
 		})
@@ -84,36 +102,55 @@ func seedPods(b *testing.B, c client.Client, count int, images records) {
 	for n := range 10 {
 		env = append(env, corev1.EnvVar{Name: fmt.Sprint("SETTING_", n), Value: "https://service.namespace.svc.cluster.local:8443/api/v1"})
 	}
-	name := func(n int) string { return fmt.Sprint("service-7d9f8c6b5d-", n) }
-	var writes errgroup.Group
-	writes.SetLimit(16)
-	b.Cleanup(func() { // one request for all of them would time out
-		for n := range count {
-			writes.Go(func() error {
-				return client.IgnoreNotFound(c.Delete(context.Background(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name(n)}}))
-			})
-		}
-		require.NoError(b, writes.Wait())
-	})
-	for n := range count {
-		app, sidecar := images[2*n%len(images)], images[(2*n+1)%len(images)]
-		writes.Go(func() error {
-			pod := &corev1.Pod{
-				ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name(n), Labels: map[string]string{
-					"app.kubernetes.io/name": app.Name, "app.kubernetes.io/instance": "production", "app.kubernetes.io/version": "1.2.3", "pod-template-hash": "7d9f8c6b5d",
-				}},
-				Spec: corev1.PodSpec{SchedulerName: "nobody", Containers: []corev1.Container{
-					{Name: "app", Image: app.Spec.Image, Env: env}, {Name: "sidecar", Image: sidecar.Spec.Image, Env: env},
-				}},
-			}
-			if err := c.Create(b.Context(), pod); err != nil {
-				return err
-			}
-			pod.Status.Phase, pod.Status.ContainerStatuses = corev1.PodRunning, []corev1.ContainerStatus{running("app", app), running("sidecar", sidecar)}
-			return c.Status().Update(b.Context(), pod)
-		})
+	model := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "model", Labels: map[string]string{
+			"app.kubernetes.io/name": "model", "app.kubernetes.io/instance": "production", "app.kubernetes.io/version": "1.2.3", "pod-template-hash": "7d9f8c6b5d",
+		}},
+		Spec: corev1.PodSpec{SchedulerName: "nobody", Containers: []corev1.Container{
+			{Name: "app", Image: images[0].Spec.Image, Env: env}, {Name: "sidecar", Image: images[1].Spec.Image, Env: env},
+		}},
 	}
-	require.NoError(b, writes.Wait())
+	// The API server gives the model its defaults and its managed fields.
+	require.NoError(b, c.Create(b.Context(), model))
+	model.Status.Phase, model.Status.ContainerStatuses = corev1.PodRunning, []corev1.ContainerStatus{running("app", images[0]), running("sidecar", images[1])}
+	require.NoError(b, c.Status().Update(b.Context(), model))
+	require.NoError(b, c.Delete(b.Context(), model.DeepCopy()))
+	model.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("Pod"))
+	model.ResourceVersion = ""
+
+	names := make([]*metav1.PartialObjectMetadata, count)
+	for n := range names {
+		names[n] = &metav1.PartialObjectMetadata{TypeMeta: model.TypeMeta, ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint("service-7d9f8c6b5d-", n)}}
+	}
+	encoder, made := protobuf.NewSerializer(c.Scheme(), c.Scheme()), 0
+	putInEtcd(b, c, "/registry/pods/"+namespace+"/", names, func(named *metav1.PartialObjectMetadata) ([]byte, error) {
+		app, sidecar := images[2*made%len(images)], images[(2*made+1)%len(images)]
+		made++
+		model.Name, model.UID, model.Labels["app.kubernetes.io/name"] = named.Name, uuid.NewUUID(), app.Name
+		model.Spec.Containers[0].Image, model.Spec.Containers[1].Image = app.Spec.Image, sidecar.Spec.Image
+		model.Status.ContainerStatuses = []corev1.ContainerStatus{running("app", app), running("sidecar", sidecar)}
+		return runtime.Encode(encoder, model)
+	})
+}
+
+// freshScrape times a scrape that measures the cluster, and is not answered from the manager's last measurement.
+// That is the first one to count an image that has just begun to run.
+func freshScrape(b *testing.B, d *deployer, runningBefore int) (took time.Duration) {
+	pod := &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Namespace: d.namespace, Name: "running"},
+		Spec:       corev1.PodSpec{SchedulerName: "nobody", Containers: []corev1.Container{{Name: "app", Image: cluster.Registry + "/library/busybox:latest"}}},
+	}
+	require.NoError(b, d.client.Create(b.Context(), pod))
+	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "app", ContainerID: "containerd://1"}}
+	require.NoError(b, d.client.Status().Update(b.Context(), pod))
+	// The manager keeps a measurement for up to a minute.
+	require.NoError(b, wait.PollUntilContextTimeout(b.Context(), time.Second, 3*time.Minute, true, func(context.Context) (bool, error) {
+		start := time.Now()
+		images := managerMetric(b, runningImages)
+		took = time.Since(start)
+		return int(images) > runningBefore, nil
+	}))
+	return took
 }
 
 // running is what a kubelet would say of a container that runs the exported digest.

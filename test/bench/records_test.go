@@ -3,14 +3,14 @@
 package bench
 
 import (
-	"context"
+	"encoding/json"
 	"fmt"
 	"testing"
 
 	"github.com/opencontainers/go-digest"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
@@ -23,8 +23,7 @@ import (
 // records are ClusterImages that say Exported, with no bytes behind them.
 type records []*v1alpha1.ClusterImage
 
-// seedRecords exports one image and gives its status to many. The manager is stopped meanwhile, or
-// it would start Jobs for them in the moment before they have a status.
+// seedRecords exports one image and gives its status to many. The manager then starts anew.
 func seedRecords(b *testing.B, c client.Client, count int) records {
 	model := newRecord(b, cluster.Registry+"/library/busybox:latest")
 	require.NoError(b, c.Create(b.Context(), model))
@@ -33,24 +32,21 @@ func seedRecords(b *testing.B, c client.Client, count int) records {
 	})
 	model.Status.LastUsedAt = new(metav1.Now())
 
+	model.SetGroupVersionKind(v1alpha1.GroupVersion.WithKind("ClusterImage"))
+	model.ResourceVersion = ""
+
 	seeded := make(records, count)
 	for i := range seeded {
-		seeded[i] = newRecord(b, fmt.Sprintf("%s/team-%d/service-%d:v1.%d.0", cluster.Registry, i%50, i/10, i%10))
-	}
-	restart := cluster.StopManager(b)
-	b.Cleanup(func() {
-		seeded.each(b, func(record *v1alpha1.ClusterImage) error {
-			return client.IgnoreNotFound(c.Delete(context.Background(), record))
-		})
-	})
-	seeded.each(b, func(record *v1alpha1.ClusterImage) error {
-		if err := c.Create(b.Context(), record); err != nil {
-			return err
-		}
-		record.Status = *model.Status.DeepCopy()
+		named := newRecord(b, fmt.Sprintf("%s/team-%d/service-%d:v1.%d.0", cluster.Registry, i%50, i/10, i%10))
+		record := model.DeepCopy()
+		record.Name, record.UID, record.Spec.Image = named.Name, uuid.NewUUID(), named.Spec.Image
 		record.Status.ExportedUID = record.UID
 		record.Status.Digest = digest.FromString(record.Name).String()
-		return c.Status().Update(b.Context(), record)
+		seeded[i] = record
+	}
+	restart := cluster.StopManager(b)
+	putInEtcd(b, c, "/registry/"+v1alpha1.GroupVersion.Group+"/clusterimages/", seeded, func(record *v1alpha1.ClusterImage) ([]byte, error) {
+		return json.Marshal(record)
 	})
 	restart()
 	return seeded
@@ -63,15 +59,6 @@ func newRecord(b *testing.B, image string) *v1alpha1.ClusterImage {
 		ObjectMeta: metav1.ObjectMeta{Name: kube.ImageName("default", ref)},
 		Spec:       v1alpha1.ClusterImageSpec{Image: ref.String()},
 	}
-}
-
-func (r records) each(b *testing.B, write func(*v1alpha1.ClusterImage) error) {
-	var writes errgroup.Group
-	writes.SetLimit(16)
-	for _, record := range r {
-		writes.Go(func() error { return write(record) })
-	}
-	require.NoError(b, writes.Wait())
 }
 
 // requireUntouched shows that no Job was given one of them, and that using them cost no write.
