@@ -60,8 +60,7 @@ func TestLittleIsKeptOfLargePodsAndNamespaces(t *testing.T) {
 	f := newFixture(t)
 	f.addPolicy("default", v1alpha1.ImagePolicySpec{})
 	large := strings.Repeat("x", size)
-	before := kubetest.HeapMiB()
-	for range count {
+	addLarge := func() {
 		namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{
 			GenerateName: "large-", Labels: manyLabels(size / 300), Annotations: map[string]string{"note": large},
 		}}
@@ -72,7 +71,7 @@ func TestLittleIsKeptOfLargePodsAndNamespaces(t *testing.T) {
 		})
 		pod := f.pod(namespace.Name + large)
 		pod.Labels = manyLabels(size / 300)
-		pod.Labels["in"] = namespace.Name
+		pod.Labels["in"] = namespace.Name // or else the pods would share their labels
 		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Other", Name: "owner", UID: types.UID(large), Controller: new(true)}}
 		for key := range manyLabels(size / 300) {
 			pod.Spec.SchedulingGates = append(pod.Spec.SchedulingGates, corev1.PodSchedulingGate{Name: key})
@@ -82,11 +81,20 @@ func TestLittleIsKeptOfLargePodsAndNamespaces(t *testing.T) {
 		f.Add(t, pod)
 		*namespace = corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: strings.Clone(namespace.Name)}}
 	}
-	last := f.pod("a.test/last:1")
-	last.Spec.NodeName = "node"
-	f.Add(t, last)
-	f.markRunning(last)
-	kubetest.AwaitMetrics(t, f.metrics, `imagevault_running_images{store="default"} 1`)
+	awaitWatch := func(running int) {
+		last := f.pod(fmt.Sprint("a.test/last:", running))
+		last.Spec.NodeName = "node"
+		f.Add(t, last)
+		f.markRunning(last)
+		kubetest.AwaitMetrics(t, f.metrics, fmt.Sprint(`imagevault_running_images{store="default"} `, running))
+	}
+	addLarge() // the buffers of the watches grow once
+	awaitWatch(1)
+	before := kubetest.HeapMiB()
+	for range count {
+		addLarge()
+	}
+	awaitWatch(2)
 	require.Less(t, kubetest.HeapMiB()-before, 3.0, "each large field of these objects adds up to over 3 MiB")
 }
 

@@ -2,6 +2,7 @@ package kubetest
 
 import (
 	"runtime"
+	"runtime/debug"
 	"runtime/metrics"
 	"sync"
 	"time"
@@ -11,13 +12,12 @@ import (
 func HeapMiB() float64 {
 	runtime.GC() // a pool's buffers last for one more collection
 	runtime.GC()
-	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(sample)
-	return float64(sample[0].Value.Uint64()) / (1 << 20)
+	return lastLiveMiB()
 }
 
 // HeapGrowthMiB returns the most by which that has grown while work ran.
 func HeapGrowthMiB(work func()) float64 {
+	defer debug.SetGCPercent(debug.SetGCPercent(25)) // each collection is a measurement
 	before := HeapMiB()
 	peak, done := before, make(chan struct{})
 	var sampler sync.WaitGroup
@@ -26,8 +26,8 @@ func HeapGrowthMiB(work func()) float64 {
 			select {
 			case <-done:
 				return
-			case <-time.After(10 * time.Millisecond):
-				peak = max(peak, HeapMiB())
+			case <-time.After(5 * time.Millisecond):
+				peak = max(peak, lastLiveMiB())
 			}
 		}
 	})
@@ -37,4 +37,11 @@ func HeapGrowthMiB(work func()) float64 {
 	}()
 	sampler.Wait()
 	return max(peak, HeapMiB()) - before
+}
+
+// lastLiveMiB is what the last collection found in use.
+func lastLiveMiB() float64 {
+	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	metrics.Read(sample)
+	return float64(sample[0].Value.Uint64()) / (1 << 20)
 }
