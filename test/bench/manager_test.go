@@ -69,6 +69,7 @@ func BenchmarkManager(b *testing.B) {
 				figure{name: "one metrics scrape, " + name, unit: "s", ours: scraped.Seconds()},
 				figure{name: "manager ready, " + name, unit: "s", ours: ready.Seconds(), atMost: size.maxSeconds},
 				figure{name: "manager's peak memory, " + name, unit: "MiB", ours: managerPeakMiB(b), atMost: size.maxMiB})
+			cluster.StopManager(b) // or it would record images again while the clean-up is under way
 		})
 	}
 }
