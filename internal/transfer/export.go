@@ -114,6 +114,7 @@ func (e *Exporter) copyWith(ctx context.Context, w *store.Writer, ref imageref.R
 	if err := graph.CheckMissing(e.Platforms); err != nil { // before any layer is fetched
 		return Exported{}, err
 	}
+	expectBlobs(ctx, graph.Blobs)
 	attachments := &attacher{imageExport: export}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error { return lacking.copyBlobs(groupCtx, export, graph) })
@@ -148,6 +149,7 @@ func (e *imageExport) blobs(ctx context.Context, graph *manifest.Graph) error {
 }
 
 func (e *imageExport) blob(ctx context.Context, blob ocispec.Descriptor) error {
+	defer advance(ctx, blob, blob.Size)
 	return e.fallBackToDescriptor(ctx, blob, e.exportBlob(ctx, blob))
 }
 

@@ -75,6 +75,7 @@ func (e *imageExport) download(ctx context.Context, blob ocispec.Descriptor, sto
 	defer body.Close()
 	progress, done := e.Traffic.begin(blob)
 	defer done()
+	progress = advancing(ctx, blob, progress)
 	if stored || !body.Ranged() {
 		err = e.storeStream(ctx, blob, countingReader{body, progress}, stored)
 	} else {
