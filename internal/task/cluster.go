@@ -134,11 +134,16 @@ func (c *Cluster) UpdateImage(ctx context.Context, name string, change func(*v1a
 	if err := c.Live.Get(ctx, client.ObjectKey{Name: name}, current); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	before, after, err := c.Writer().Update(ctx, current, change)
+	return c.UpdateKnownImage(ctx, current, change)
+}
+
+// UpdateKnownImage is UpdateImage without the first read. The image may be stale, if change is sure to alter it.
+func (c *Cluster) UpdateKnownImage(ctx context.Context, known *v1alpha1.ClusterImage, change func(*v1alpha1.ClusterImage) error) error {
+	before, after, err := c.Writer().Update(ctx, known, change)
 	if apierrors.IsNotFound(err) {
 		return nil
 	} else if err != nil {
-		return fmt.Errorf("update ClusterImage %s: %w", name, err)
+		return fmt.Errorf("update ClusterImage %s: %w", known.Name, err)
 	}
 	was, is := kube.Ready(before.Status.Conditions), kube.Ready(after.Status.Conditions)
 	switch {
