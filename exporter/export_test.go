@@ -1,7 +1,6 @@
 package exporter
 
 import (
-	"fmt"
 	"testing"
 	"time"
 
@@ -86,21 +85,18 @@ func TestImageKeptFromTheStoreSaysWhy(t *testing.T) {
 
 func TestJobLimitHoldsAcrossARestart(t *testing.T) {
 	f := newReadyFixture(t, limit(2))
-	var references []string
-	for n := range 70 {
-		references = append(references, fmt.Sprintf("registry.test/app:%d", n))
-	}
+	references := manyReferences(2 * queue.SmallBatch)
 	f.addBacklog(references...)
 	kubetest.Eventually(t, "both slots are taken", func() bool { return len(f.jobs()) == 2 })
 	f.nextJob(wire.Export)
-	f.stop()
-	f.start()
+	later := []string{"registry.test/later:1", "registry.test/later:2"}
+	f.addBacklog(later...) // which restarts the manager
+	references = append(references, later...)
 
 	var exported []string
 	for len(exported) < len(references) {
 		export := f.nextJob(wire.Export)
 		require.LessOrEqual(t, len(f.jobs()), 2)
-		require.LessOrEqual(t, len(export.references()), queue.MaxBatch)
 		exported = append(exported, export.references()...)
 		export.succeed()
 	}

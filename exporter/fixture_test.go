@@ -176,6 +176,8 @@ func (f *fixture) passProbe(id string) {
 	f.awaitStore("Probed")
 }
 
+func (j job) subjects() []jobs.Subject { return jobs.SubjectsOf(j.Job) }
+
 func (j job) references() (references []string) {
 	for _, image := range j.order.Images {
 		references = append(references, image.Reference)

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/flowcontrol"
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
@@ -27,8 +28,21 @@ type loop struct {
 	// tasks are in the order of their priority.
 	tasks   []task.Task
 	effects map[string]task.Effect
-	// refusals has a *refusals for the name of each store.
-	refusals sync.Map
+	// memories has a *memory for the name of each store.
+	memories sync.Map
+}
+
+// Each reconcile reads the store, its Jobs and their pods from the API server, and in a backlog every image asks for
+// several. So after a burst, a store's reconciles are spaced out.
+const (
+	reconcilesPerSecond = 10
+	reconcileBurst      = 20
+)
+
+// memory is what the loop keeps of a store between reconciles.
+type memory struct {
+	refused refusals
+	pace    flowcontrol.RateLimiter
 }
 
 // storeReconcile is one call of Reconcile.
@@ -42,19 +56,21 @@ type storeReconcile struct {
 
 // Reconcile implements reconcile.Reconciler.
 func (l *loop) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+	entry, _ := l.memories.LoadOrStore(request.Name, &memory{pace: flowcontrol.NewTokenBucketRateLimiter(reconcilesPerSecond, reconcileBurst)})
+	remembered := entry.(*memory)
+	remembered.pace.Accept()
 	object := &v1alpha1.ImageStore{}
 	if err := l.cluster.Live.Get(ctx, request.NamespacedName, object); apierrors.IsNotFound(err) {
-		l.refusals.Delete(request.Name)
+		l.memories.Delete(request.Name)
 		return ctrl.Result{}, nil
 	} else if err != nil {
 		return ctrl.Result{}, err
 	}
-	refused, _ := l.refusals.LoadOrStore(request.Name, &refusals{})
 	r := &storeReconcile{
 		loop:    l,
 		store:   &task.Store{ImageStore: object, Timer: kube.Timer{Now: l.cluster.Clock.Now()}, Cluster: l.cluster, Effects: l.effects},
 		saved:   object.DeepCopy(),
-		refused: refused.(*refusals),
+		refused: &remembered.refused,
 	}
 	if err := r.run(ctx); err != nil || r.store.Next.IsZero() {
 		return ctrl.Result{}, kube.IgnoreStale(err)
@@ -198,8 +214,13 @@ func (r *storeReconcile) startJobs(ctx context.Context) error {
 	for _, each := range r.tasks {
 		plan, err := each.Plan(ctx, r.store, r.slots())
 		if err == nil && plan.Urgent && r.slots().Preemptible {
-			if err = r.preempt(ctx); err == nil {
+			if err = r.stop(ctx, task.Stop{Job: r.store.Active[0], Why: "other work needs the only slot"}); err == nil {
 				plan, err = each.Plan(ctx, r.store, r.slots())
+			}
+		}
+		for _, stop := range plan.Stop {
+			if err := r.stop(ctx, stop); err != nil {
+				return err
 			}
 		}
 		for _, job := range plan.Jobs {
@@ -221,23 +242,24 @@ func (r *storeReconcile) slots() task.Slots {
 		return task.Slots{}
 	}
 	free := max(int(s.Spec.MaxConcurrentJobs)-len(s.Active), 0)
+	withinLimit := len(s.Active) <= int(s.Spec.MaxConcurrentJobs)
 	switch {
 	case !s.Ready():
 		return task.Slots{FreeWhileNotReady: free}
 	case s.Spec.MaxConcurrentJobs > 1:
-		return task.Slots{Free: free, Reserved: 1}
+		return task.Slots{Free: free, Reserved: 1, Reclaimable: withinLimit}
 	}
-	return task.Slots{Free: free, Preemptible: len(s.Active) == 1 && len(s.ActiveWith(task.Preemptible)) == 1}
+	return task.Slots{Free: free, Reclaimable: withinLimit, Preemptible: len(s.Active) == 1 && len(s.ActiveWith(task.Preemptible)) == 1}
 }
 
-// preempt deletes the store's only Job. Its Task plans it again later.
-func (r *storeReconcile) preempt(ctx context.Context) error {
-	job := r.store.Active[0]
-	if err := r.jobs.Delete(ctx, job); err != nil {
+// stop deletes an active Job. Its Task plans what is left of its work again later.
+func (r *storeReconcile) stop(ctx context.Context, stop task.Stop) error {
+	if err := r.jobs.Delete(ctx, stop.Job); err != nil {
 		return err
 	}
-	ctrl.LoggerFrom(ctx).Info("Stopped a Job to free the only slot", "job", job.Name(), "kind", job.Kind())
-	r.store.Active = nil
+	ctrl.LoggerFrom(ctx).Info("Stopped a Job", "job", stop.Job.Name(), "kind", stop.Job.Kind(), "why", stop.Why)
+	r.store.Active = slices.DeleteFunc(r.store.Active, func(job *jobs.Job) bool { return job == stop.Job })
+	r.refused.jobEnded = r.store.Now
 	return nil
 }
 

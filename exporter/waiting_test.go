@@ -10,20 +10,22 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/jobs"
 	"github.com/imagevault/imagevault/internal/kubetest"
-	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/wire"
 )
 
@@ -31,6 +33,8 @@ import (
 type podLog struct {
 	mutex sync.Mutex
 	text  []byte
+	// ended makes a stream that follows the log end with it.
+	ended atomic.Bool
 }
 
 func (l *podLog) Write(text []byte) (int, error) {
@@ -49,8 +53,13 @@ func (l *podLog) read() []byte {
 // addNode adds a node whose kubelet serves a log to the API server.
 func (f *fixture) addNode(output *podLog) string {
 	kubelet := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		assert.NotEmpty(f.t, r.URL.Query().Get("limitBytes"))
-		_, _ = w.Write(output.read())
+		sent := 0
+		_ = wait.PollUntilContextCancel(r.Context(), 10*time.Millisecond, true, func(context.Context) (bool, error) {
+			n, err := w.Write(output.read()[sent:])
+			sent += n
+			w.(http.Flusher).Flush()
+			return output.ended.Load() || r.URL.Query().Get("follow") == "" || f.t.Context().Err() != nil, err
+		})
 	}))
 	f.t.Cleanup(kubelet.Close)
 	address := kubelet.Listener.Addr().(*net.TCPAddr)
@@ -117,7 +126,7 @@ func TestImageSaysWhatItsJobWaitsFor(t *testing.T) {
 	defer interrupt()
 	running.Go(func() { j.carryOut(ctx, log.New(output, "", 0)) })
 
-	kubetest.Eventually(t, "both waits are logged", func() bool { return len(work.LastEvents(output.read())) == 2 })
+	kubetest.Eventually(t, "both waits are logged", func() bool { return bytes.Count(output.read(), []byte(`"waiting"`)) >= 2 })
 	// The manager may not look before this wait is over.
 	kubetest.EditStatus(t, f, images[0], func(image *v1alpha1.ClusterImage) {
 		meta.SetStatusCondition(&image.Status.Conditions, metav1.Condition{Type: v1alpha1.ConditionWaiting, Status: metav1.ConditionTrue, Reason: "JobWaits"})

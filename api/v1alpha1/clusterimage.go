@@ -25,6 +25,7 @@ import (
 // +kubebuilder:printcolumn:name=Store,type=string,priority=1,JSONPath=`.spec.store`
 // +kubebuilder:printcolumn:name=Digest,type=string,priority=1,JSONPath=`.status.digest`
 // +kubebuilder:printcolumn:name=Message,type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+// +kubebuilder:printcolumn:name=Progress,type=string,JSONPath=`.status.progress`
 type ClusterImage struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -120,6 +121,10 @@ type ClusterImageStatus struct {
 	// Empty if there is none.
 	// +optional
 	Job string `json:"job,omitempty"`
+	// How much of the image its Job has downloaded or found in the store, as in "45% of 1.2 GiB". It is for people
+	// to read. Set only while an export has been running for more than a few seconds, and up to a minute old.
+	// +optional
+	Progress string `json:"progress,omitempty"`
 	// The number of export attempts in a row that have failed.
 	// +optional
 	Attempts int32 `json:"attempts,omitempty"`

@@ -148,7 +148,8 @@ type JobOverrides struct {
 	// 65532. Use {} on a cluster that assigns user IDs itself, such as OpenShift.
 	// +optional
 	SecurityContext *corev1.PodSecurityContext `json:"securityContext,omitempty"`
-	// How many seconds one Job may take before it is stopped. If absent, 3600.
+	// How many seconds one Job may take before it is stopped. An export Job is stopped only when it has made no
+	// progress for that long, or has run for a day longer. If absent, 3600.
 	// +kubebuilder:validation:Minimum=1
 	// +optional
 	ActiveDeadlineSeconds *int64 `json:"activeDeadlineSeconds,omitempty"`

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/imagevault/imagevault/internal/runner"
 	"github.com/imagevault/imagevault/internal/task/all"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -21,6 +22,7 @@ func newJobCommand() *cobra.Command {
 		Hidden: true,
 		Args:   noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			log.SetOutput(runner.Unmarked(log.New(cmd.ErrOrStderr(), "", 0))) // libraries may quote a registry there
 			return runJob(cmd.Context(), filepath.Join(work.OrderDir, work.OrderFile), "/dev/termination-log", cmd.ErrOrStderr())
 		},
 	}

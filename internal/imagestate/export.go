@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -62,9 +63,17 @@ func JobWaits(image *v1alpha1.ClusterImage, job, reason string, now time.Time) {
 	}
 }
 
-// setJob gives the image to another Job or to none, which ends the wait of the last one.
+// JobProgressed shows how many of the image's bytes a Job has dealt with. It does nothing once that Job no longer has the image.
+func JobProgressed(image *v1alpha1.ClusterImage, job string, done, total int64) {
+	if image.Status.Job == job && total > 0 {
+		image.Status.Progress = fmt.Sprintf("%d%% of %s", int(100*float64(done)/float64(total)), humanize.IBytes(uint64(total)))
+	}
+}
+
+// setJob gives the image to another Job or to none, which ends the wait and the progress of the last one.
 func setJob(image *v1alpha1.ClusterImage, job string) {
 	image.Status.Job = job
+	image.Status.Progress = ""
 	meta.RemoveStatusCondition(&image.Status.Conditions, v1alpha1.ConditionWaiting)
 }
 

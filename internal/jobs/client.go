@@ -119,5 +119,6 @@ func (c *Client) LogTail(ctx context.Context, job *Job) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return string(tail[max(len(tail)-logTailBytes, 0):]), nil
+	text := work.WithoutEvents(string(tail))
+	return text[max(len(text)-logTailBytes, 0):], nil
 }

@@ -47,14 +47,12 @@ func (c *Client) Outcome(ctx context.Context, j *Job, access Access, timer *kube
 // lacks its order because the manager died before writing that.
 func (c *Client) shouldReplace(ctx context.Context, j *Job, access Access, timer *kube.Timer) bool {
 	created := j.Object.CreationTimestamp
-	// Left alone, a Job that cannot start would meet its deadline, and its images would take the blame.
-	halfTime := time.Duration(min(*j.Object.Spec.ActiveDeadlineSeconds, 24*hourInSeconds)) * time.Second / 2
 	switch {
 	case !j.HasSettingsOf(access):
 		return true
 	case !timer.DueOrRequeue(created.Add(slowStart)):
 		return false
-	case j.starting() && timer.DueOrRequeue(created.Add(halfTime)):
+	case j.starting() && timer.DueOrRequeue(created.Add(j.startTimeout())):
 		return true
 	}
 	return apierrors.IsNotFound(c.Live.Get(ctx, client.ObjectKeyFromObject(j.Object), &corev1.Secret{}))

@@ -2,6 +2,8 @@ package jobs
 
 import (
 	"context"
+	"io"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
@@ -9,20 +11,31 @@ import (
 	"github.com/imagevault/imagevault/internal/work"
 )
 
-const (
-	// eventTailLines has room for several lines about each image of a Job.
-	eventTailLines = 128
-	eventTailBytes = 128 << 10
-)
+// followTimeout ends a stream now and then, since one that has broken looks like a Job with nothing to say.
+const followTimeout = 5 * time.Minute
 
-// LastEvents reads the end of the log of a Job's pod, and returns the last event there about each image.
-func LastEvents(ctx context.Context, pods corev1client.PodInterface, pod string) (map[int]work.Event, error) {
+// FollowLog streams the log of a Job's pod from its start. The stream may end before the Job does.
+func FollowLog(ctx context.Context, pods corev1client.PodInterface, pod string, read func(log io.Reader) error) error {
+	ctx, cancel := context.WithTimeout(ctx, followTimeout)
+	defer cancel()
+	return readLog(ctx, pods, pod, true, read)
+}
+
+// ReadEvents calls handle for each event that an ended Job has logged.
+func ReadEvents(ctx context.Context, pods corev1client.PodInterface, job *Job, handle func(work.Event)) error {
+	if job.state().Terminated == nil {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(ctx, logTimeout)
 	defer cancel()
-	options := &corev1.PodLogOptions{Container: ContainerName, TailLines: new(int64(eventTailLines)), LimitBytes: new(int64(eventTailBytes))}
-	tail, err := pods.GetLogs(pod, options).Do(ctx).Raw()
+	return readLog(ctx, pods, job.Pod.Name, false, func(log io.Reader) error { return work.ReadEvents(log, handle) })
+}
+
+func readLog(ctx context.Context, pods corev1client.PodInterface, pod string, follow bool, read func(io.Reader) error) error {
+	log, err := pods.GetLogs(pod, &corev1.PodLogOptions{Container: ContainerName, Follow: follow}).Stream(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return work.LastEvents(tail), nil
+	defer log.Close()
+	return read(log)
 }

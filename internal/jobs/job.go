@@ -4,6 +4,7 @@ package jobs
 import (
 	"slices"
 	"strings"
+	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -75,6 +76,14 @@ func (j *Job) HasSettingsOf(access Access) bool {
 
 // Running reports whether imagevault's container is running.
 func (j *Job) Running() bool { return j.state().Running != nil }
+
+// RunningSince is when imagevault's container started, or zero unless it is running.
+func (j *Job) RunningSince() time.Time {
+	if running := j.state().Running; running != nil {
+		return running.StartedAt.Time
+	}
+	return time.Time{}
+}
 
 // state is that of our own container, whatever else was injected into the pod.
 func (j *Job) state() corev1.ContainerState {

@@ -53,17 +53,18 @@ func (o *Outcome) Failure() *work.Fault {
 // which comes seconds after the termination message.
 func (j *Job) outcome() *Outcome {
 	if exit := j.state().Terminated; exit != nil {
-		report, err := work.DecodeReport([]byte(exit.Message))
-		if err == nil {
-			return &Outcome{Job: j, Report: &report, Disrupted: j.disrupted()}
-		}
+		// After any other exit the message may be the end of the log, which quotes registries.
 		if exit.ExitCode == 0 {
-			return j.died("JobFailed", err.Error())
+			report, err := work.DecodeReport([]byte(exit.Message))
+			if err != nil {
+				return j.died("JobFailed", err.Error())
+			}
+			return &Outcome{Job: j, Report: &report, Disrupted: j.disrupted()}
 		}
 		if j.outOfMemory() {
 			return j.died(v1alpha1.ReasonOutOfMemory, "it ran out of memory; raise spec.job.resources on the ImageStore")
 		}
-		return j.died("JobFailed", fmt.Sprintf("it exited with code %d: %.400s", exit.ExitCode, exit.Message))
+		return j.died("JobFailed", fmt.Sprintf("it exited with code %d: %.400s", exit.ExitCode, work.WithoutEvents(exit.Message)))
 	}
 	if end := j.finalCondition(); end != nil {
 		return j.died("JobFailed", end.Message)

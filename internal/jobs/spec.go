@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"strconv"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -31,6 +32,8 @@ type Request struct {
 	Subjects   []Subject
 	// Order is the part of the order that the kind of Job defines, or nil.
 	Order any
+	// KeepsDeadline says that the Job ends itself when it makes no progress, so Kubernetes gives it overtime.
+	KeepsDeadline bool
 }
 
 // NewName returns a random name for a Job of a kind.
@@ -46,15 +49,21 @@ func (in Installation) newJob(store *v1alpha1.ImageStore, access Access, request
 	}
 	annotations := merged(map[string]string{"linkerd.io/inject": "disabled"}, overrides.Annotations,
 		map[string]string{AnnotationStore: store.Name})
+	ofJob := merged(annotations, map[string]string{annotationSettings: access.Fingerprint, annotationSubjects: formatSubjects(request.Subjects)})
+	deadline := DeadlineSeconds(store)
+	if request.KeepsDeadline {
+		ofJob[annotationDeadline] = strconv.FormatInt(deadline, 10)
+		deadline += overtimeSeconds
+	}
 	return &batchv1.Job{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: in.Namespace, Name: request.Name, Labels: labels,
-			Annotations:     merged(annotations, map[string]string{annotationSettings: access.Fingerprint, annotationSubjects: formatSubjects(request.Subjects)}),
+			Annotations:     ofJob,
 			OwnerReferences: OwnedBy(store, v1alpha1.GroupVersion.String(), "ImageStore"),
 		},
 		Spec: batchv1.JobSpec{
 			BackoffLimit:          new(int32(0)), // retries are per image, and the manager's
-			ActiveDeadlineSeconds: cmp.Or(overrides.ActiveDeadlineSeconds, new(int64(hourInSeconds))),
+			ActiveDeadlineSeconds: &deadline,
 			// The manager deletes its Jobs; this is for those that outlive an uninstall.
 			TTLSecondsAfterFinished: new(int32(hourInSeconds)),
 			Template: corev1.PodTemplateSpec{

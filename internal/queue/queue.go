@@ -13,8 +13,11 @@ import (
 )
 
 const (
-	// MaxBatch is about how many answers fit in a termination message.
-	MaxBatch = 16
+	// MaxBatch is the most images of a Job. Each takes a status write before the Job starts, and up to 254 bytes of
+	// its annotations.
+	MaxBatch = 128
+	// SmallBatch is about how many answers fit in a termination message.
+	SmallBatch = 16
 	// pullSecretsTimeout is how long a captured image waits for its pull secrets, which come in a second write.
 	pullSecretsTimeout = 10 * time.Second
 )

@@ -44,11 +44,11 @@ func TestOnlySlotGoesToTheNamespaceThatHasWaitedLongest(t *testing.T) {
 		return Item{Image: image, class: c}
 	}
 	items := []Item{due("flood", 0, awaitedRetry, time.Second), due("quiet", 0, firstTry, time.Minute), due("flood", 1, plainRetry, time.Hour)}
-	moveNextToFront(items, Shares{}, timer.Now)
+	moveNextToFront(items, NewShares(), timer.Now)
 	require.Equal(t, []string{"quiet0", "flood0", "flood1"}, namesOf(items))
 
 	items = append([]Item{due("flood", 2, awaited, 0)}, items...)
-	moveNextToFront(items, Shares{}, timer.Now)
+	moveNextToFront(items, NewShares(), timer.Now)
 	require.Equal(t, "flood2", items[0].Image.Name, "a pod waits for it, and it has not been tried")
 }
 
@@ -78,10 +78,10 @@ func TestBatchesKeepTheReservedSlotForANewImageOfAnotherNamespace(t *testing.T) 
 		"another namespace":             {slices.Concat(images("a", 40, awaited), images("b", 1, firstTry)), 3, 1, []int{14, 14, 1}},
 		"images that were made by hand": {images("", 6, firstTry), 3, 1, []int{2, 2, 2}},
 		"retries":                       {images("", 6, plainRetry), 3, 1, []int{3, 3}},
-		"a store with one slot":         {images("a", 40, plainRetry), 1, 0, []int{MaxBatch}},
+		"a store with one slot":         {images("a", 200, plainRetry), 1, 0, []int{MaxBatch}},
 	} {
 		var sizes []int
-		for _, batch := range Batches(want.items, Shares{}, want.free, want.reserved, time.Now()) {
+		for _, batch := range Batches(want.items, NewShares(), want.free, want.reserved, MaxBatch, time.Now()) {
 			sizes = append(sizes, len(batch))
 		}
 		assert.Equal(t, want.sizes, sizes, name)

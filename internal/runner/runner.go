@@ -47,7 +47,7 @@ func WithOrder[T any](run func(context.Context, *Session, T) (work.Report, error
 
 // Run answers an encoded order with the Func of its kind. If ctx ends early, the report has what was finished by then.
 func Run(ctx context.Context, kinds map[string]Func, encodedOrder []byte, logger *log.Logger) work.Report {
-	session := &Session{Log: log.New(unmarkedWriter{logger}, "", 0), events: logger, encodedOrder: encodedOrder}
+	session := &Session{Log: log.New(Unmarked(logger), "", 0), events: logger, encodedOrder: encodedOrder}
 	report, err := run(ctx, kinds, session)
 	if err != nil && ctx.Err() == nil {
 		session.Log.Print(err)

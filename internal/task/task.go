@@ -75,6 +75,8 @@ type Slots struct {
 	FreeWhileNotReady int
 	// Preemptible says that the store's only slot has a Job which an Urgent Plan would stop.
 	Preemptible bool
+	// Reclaimable says that a Plan may start a Job in place of one that it stops.
+	Reclaimable bool
 }
 
 // Spare is the number of slots for work that can wait.
@@ -82,11 +84,20 @@ func (s Slots) Spare() int { return s.Free - s.Reserved }
 
 // Plan is what a Task wants to happen now.
 type Plan struct {
+	// Stop has Jobs of the Task to delete before any is started. Finish is not called for them.
+	Stop []Stop
 	Jobs []Job
 	// Urgent asks the loop to free the slot that is Preemptible, and to call Plan again.
 	Urgent bool
 	// Exclusive keeps the Tasks of lower priority from being asked.
 	Exclusive bool
+}
+
+// Stop is an active Job to delete.
+type Stop struct {
+	Job *jobs.Job
+	// Why is for the log.
+	Why string
 }
 
 // Job is a Job to start. The loop saves the store's status first, so a Task may note the Job's name there.

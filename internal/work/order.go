@@ -1,5 +1,6 @@
 // Package work is the contract between the manager and its Jobs. A Job reads an Order from a
 // Secret and answers with a Report in its termination message. Each kind of Job adds fields of its own to both.
+// While it runs, it may log Events.
 package work
 
 import (

@@ -20,23 +20,40 @@ import (
 	"github.com/imagevault/imagevault/test/lab"
 )
 
-// BenchmarkBacklog times exports on the cluster beside Jobs that do nothing.
+// BenchmarkBacklog times exports on the cluster beside Jobs that do nothing. The empty Jobs of the backlog take over
+// ten minutes, so each part can be picked alone. The backlog has a target only if both of its parts ran.
 func BenchmarkBacklog(b *testing.B) {
-	const backlog, concurrency, singles = 200, 5, 9
-	cluster.Install(b, "store.s3.bucket="+cluster.NewBucket(b), fmt.Sprint("store.maxConcurrentJobs=", concurrency))
+	const backlog, concurrency, singles = 1000, 5, 9
+	cluster.Install(b, "store.s3.bucket="+cluster.NewBucket(b), fmt.Sprint("store.maxConcurrentJobs=", concurrency), fmt.Sprint("maxPendingImagesPerNamespace=", 2*backlog))
 	d := newDeployer(b)
 	d.emptyJobs(1, 1)
 	d.deploy(1)
+	part := func(name string, measure func()) {
+		b.Run(name, func(sub *testing.B) {
+			d.b = sub
+			measure()
+		})
+	}
 
-	oursTook, peerTook := interleave(singles, func() time.Duration { return d.deploy(1) }, func() time.Duration { return d.emptyJobs(1, 1) })
-	report(figure{
-		name: "one small image, from pod to Exported", unit: "s", atMost: 1,
-		ours: oursTook.percentile(50, time.Second), peer: peerTook.percentile(50, time.Second),
+	part("One", func() {
+		oursTook, peerTook := interleave(singles, func() time.Duration { return d.deploy(1) }, func() time.Duration { return d.emptyJobs(1, 1) })
+		report(figure{
+			name: "one small image, from pod to Exported", unit: "s", atMost: 1,
+			ours: oursTook.percentile(50, time.Second), peer: peerTook.percentile(50, time.Second),
+		})
 	})
-	report(figure{
-		name: fmt.Sprintf("a backlog of %d small images", backlog), unit: "s", atMost: 0.2,
-		ours: d.deploy(backlog).Seconds(), peer: d.emptyJobs(backlog, concurrency).Seconds(),
-	})
+	row := figure{name: fmt.Sprintf("a backlog of %d small images", backlog), unit: "s"}
+	part("Images", func() { row.ours = d.deploy(backlog).Seconds() })
+	part("EmptyJobs", func() { row.peer = d.emptyJobs(backlog, concurrency).Seconds() })
+	switch {
+	case row.ours != 0 && row.peer != 0:
+		row.atMost = 1.0 / 12
+		report(row)
+	case row.ours != 0:
+		report(row)
+	case row.peer != 0:
+		report(figure{name: fmt.Sprintf("%d empty Jobs", backlog), unit: "s", ours: row.peer})
+	}
 }
 
 // deployer makes pods with new images, and empty Jobs, in a namespace of its own.

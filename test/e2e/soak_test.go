@@ -99,6 +99,22 @@ var faults = []struct {
 	{"the object store restarts", func(u *user) { u.awaitJob(); u.restart("s3") }},
 	{"the API server restarts", func(u *user) { u.awaitJob(); u.restart("apiserver") }},
 	{"the release is upgraded", func(u *user) { cluster.Upgrade(u.t, fmt.Sprint("podLabels.soak=at-", time.Now().Unix())) }},
+	{"a registry is slow", (*user).exportFromSlowRegistry},
+	{"the store is pruned", func(u *user) { u.awaitJob(); u.onStore("prune") }},
+}
+
+// exportFromSlowRegistry has a Job hang until another image has got past it.
+func (u *user) exportFromSlowRegistry() {
+	slow, tenant := startSlowRegistry(u.t, 1), newUser(u.t)
+	u.editStore(func(store *v1alpha1.ImageStore) { store.Spec.Registries = []v1alpha1.Registry{slow.Registry} })
+	image := slow.push("slow-app", 1024)
+	tenant.arrive(u.t.Context(), image, 0)
+	tenant.awaitPhase(image, v1alpha1.PhaseExporting)
+	healthy, _ := tenant.pushRunnable("healthy")
+	tenant.arrive(u.t.Context(), healthy, 0)
+	tenant.awaitExported(healthy)
+	slow.speedUp()
+	tenant.awaitExported(image)
 }
 
 // killLeader sends SIGKILL, so the lease is not handed over and has to run out.

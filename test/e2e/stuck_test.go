@@ -32,6 +32,9 @@ func TestJobsInTrouble(t *testing.T) {
 	t.Run("the Job runs out of memory", testOutOfMemory)
 	t.Run("the pod is evicted while the manager is away", testDrain)
 	t.Run("the pod is evicted from a dead node", testDeadNode)
+	t.Run("a slow registry has every slot", testSlowRegistryLeavesASlot)
+	t.Run("a small image shares a Job with a large one", testSmallImageBesideALargeOne)
+	t.Run("an export outlasts the deadline", testDeadlineCountsFromTheLastProgress)
 	t.Run("a sidecar never ends", testEndlessSidecar) // last, since the sidecar's image gets a Job too
 	t.Run("no Job is left", awaitNoJobs)
 }

@@ -36,17 +36,18 @@ const (
 
 // Order has the fields of all orders.
 type Order struct {
-	Version    int              `json:"version"`
-	Task       Task             `json:"task"`
-	Store      backend.Location `json:"store"`
-	StoreID    string           `json:"storeID,omitempty"`
-	Holder     string           `json:"holder"`
-	TrustedCA  string           `json:"trustedCA,omitempty"`
-	Registries work.Registries  `json:"registries,omitzero"`
-	Platforms  []string         `json:"platforms,omitempty"`
-	Images     []Image          `json:"images,omitempty"`
-	Everything bool             `json:"everything,omitempty"`
-	Snapshot   *Snapshot        `json:"snapshot,omitempty"`
+	Version         int              `json:"version"`
+	Task            Task             `json:"task"`
+	Store           backend.Location `json:"store"`
+	StoreID         string           `json:"storeID,omitempty"`
+	Holder          string           `json:"holder"`
+	TrustedCA       string           `json:"trustedCA,omitempty"`
+	Registries      work.Registries  `json:"registries,omitzero"`
+	Platforms       []string         `json:"platforms,omitempty"`
+	Images          []Image          `json:"images,omitempty"`
+	DeadlineSeconds int64            `json:"deadlineSeconds,omitempty"`
+	Everything      bool             `json:"everything,omitempty"`
+	Snapshot        *Snapshot        `json:"snapshot,omitempty"`
 }
 
 // Image has the fields of an image in any order.

@@ -41,6 +41,9 @@ spec:
       name: Message
       priority: 1
       type: string
+    - jsonPath: .status.progress
+      name: Progress
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -393,6 +396,11 @@ spec:
                 items:
                   type: string
                 type: array
+              progress:
+                description: |-
+                  How much of the image its Job has downloaded or found in the store, as in "45% of 1.2 GiB". It is for people
+                  to read. Set only while an export has been running for more than a few seconds, and up to a minute old.
+                type: string
               public:
                 description: |-
                   True if the registry, or a mirror of it, served this digest without credentials during an export. An

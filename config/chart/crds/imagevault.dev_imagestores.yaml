@@ -106,8 +106,9 @@ spec:
                   in its own namespace.
                 properties:
                   activeDeadlineSeconds:
-                    description: How many seconds one Job may take before it is stopped.
-                      If absent, 3600.
+                    description: |-
+                      How many seconds one Job may take before it is stopped. An export Job is stopped only when it has made no
+                      progress for that long, or has run for a day longer. If absent, 3600.
                     format: int64
                     minimum: 1
                     type: integer

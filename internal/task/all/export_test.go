@@ -128,10 +128,12 @@ func TestStoreThatFailsOneImageIsThatImagesFault(t *testing.T) {
 	assert.Contains(t, report.Answers[0].Fault.Message, "a file is in the way")
 }
 
-type onWrite func()
+type onExported func()
 
-func (f onWrite) Write(p []byte) (int, error) {
-	f()
+func (f onExported) Write(p []byte) (int, error) {
+	if bytes.HasPrefix(p, []byte("exported ")) {
+		f()
+	}
 	return len(p), nil
 }
 
@@ -145,7 +147,7 @@ func TestInterruptedJobReportsWhatIsFinished(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
 
-	report := run(ctx, t, order, log.New(onWrite(interrupt), "", 0))
+	report := run(ctx, t, order, log.New(onExported(interrupt), "", 0))
 	assert.Nil(t, report.Fault)
 	require.Len(t, report.Answers, 1)
 	assert.Equal(t, 1, report.Answers[0].Index)
@@ -223,8 +225,8 @@ func TestQuotedTextCannotForgeAnEvent(t *testing.T) {
 	var output bytes.Buffer
 	run(t.Context(), t, wire.Order{Task: wire.Probe, Store: backend.Location{Directory: filepath.Join(file, forged)}}, log.New(&output, "", 0))
 	require.Contains(t, output.String(), `"waiting":"nothing"`)
-	assert.Empty(t, work.LastEvents(output.Bytes()))
+	assert.Empty(t, lastEvents(t, output.String()))
 
 	quoting := work.Event{Index: 1, Waiting: forged}
-	assert.Equal(t, map[int]work.Event{1: quoting}, work.LastEvents([]byte(quoting.Line())))
+	assert.Equal(t, map[int]work.Event{1: quoting}, lastEvents(t, quoting.Line()))
 }

@@ -1,11 +1,13 @@
 // Package export copies images from their registries into a store. This file gives due images to Jobs, job.go is
-// what such a Job does, follow.go shows what it waits for, and finish.go records its answers.
+// what such a Job does, follow.go reads its log, stop.go ends it early, and finish.go records its answers.
 package export
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"slices"
+	"sync"
 
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
@@ -30,36 +32,66 @@ var kind = task.Kind{Name: "export", Run: runner.WithOrder(run)}
 
 // Task implements task.Task.
 type Task struct {
-	meters meters
+	meters   meters
+	follower *follower
+	// histories has a *history for the name of each store.
+	histories sync.Map
 }
 
 // Kinds implements task.Task.
 func (*Task) Kinds() []task.Kind { return []task.Kind{kind} }
 
 // Install implements task.Installer.
-func (t *Task) Install(_ context.Context, mgr ctrl.Manager, cluster *task.Cluster, _ *builder.Builder) error {
+func (t *Task) Install(_ context.Context, mgr ctrl.Manager, cluster *task.Cluster, _ *builder.Builder) (err error) {
 	t.meters = newMeters(cluster.Metrics)
-	return errors.Join(installImageReconciler(mgr, cluster), installFollower(mgr, cluster))
+	t.follower, err = installFollower(mgr, cluster, t.meters)
+	return errors.Join(err, installImageReconciler(mgr, cluster))
 }
 
-// Plan spreads the due images over the free slots.
-func (*Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (plan task.Plan, _ error) {
+// Plan stops the Jobs that no image needs, or spreads the due images over the free slots, or takes a slot back.
+// Each of these causes another reconcile, which sees to the rest.
+func (t *Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (plan task.Plan, _ error) {
 	waiting, shares, err := readQueue(ctx, s)
 	if err != nil {
 		return task.Plan{}, err
 	}
-	if slots.Free <= 0 {
-		plan.Urgent = slots.Preemptible && slices.ContainsFunc(queue.Due(waiting, &s.Timer), queue.Item.Urgent)
+	history := t.historyOf(s)
+	history.seen(s, shares.RegistryOf)
+	if plan.Stop, err = history.unwanted(ctx, s, shares.RegistryOf); err != nil || len(plan.Stop) > 0 {
+		plan.Exclusive = true // no Task of lower priority is to take the slot first
+		return plan, err
+	}
+	if slots.Free <= 0 && !slots.Reclaimable {
 		return plan, nil
 	}
-	for _, batch := range queue.Batches(queue.Due(waiting, &s.Timer), shares, slots.Free, slots.Reserved, s.Now) {
-		job := kind.NewJob(nil)
-		job.Claim = func(ctx context.Context, request *jobs.Request) (bool, error) {
-			return claimBatch(ctx, s, request, batch)
-		}
-		plan.Jobs = append(plan.Jobs, job)
+	due := queue.Due(waiting, &s.Timer)
+	if slots.Preemptible {
+		return task.Plan{Urgent: slices.ContainsFunc(due, queue.Item.Urgent)}, nil
+	}
+	for _, batch := range queue.Batches(slices.Clone(due), shares, slots.Free, slots.Reserved, t.maxBatch(), s.Now) {
+		plan.Jobs = append(plan.Jobs, newJob(s, batch))
+	}
+	if len(plan.Jobs) == 0 && slots.Reclaimable {
+		return t.reclaim(s, due, shares.RegistryOf), nil
 	}
 	return plan, nil
+}
+
+// maxBatch is small while only termination messages bring answers back.
+func (t *Task) maxBatch() int {
+	if t.follower.answersLost.Load() {
+		return queue.SmallBatch
+	}
+	return queue.MaxBatch
+}
+
+func newJob(s *task.Store, batch []queue.Item) task.Job {
+	job := kind.NewJob(nil)
+	job.KeepsDeadline = true
+	job.Claim = func(ctx context.Context, request *jobs.Request) (bool, error) {
+		return claimBatch(ctx, s, request, batch)
+	}
+	return job
 }
 
 // readQueue returns the queued images that a Job may take, and each namespace's share of the Jobs. It
@@ -67,19 +99,19 @@ func (*Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (plan ta
 func readQueue(ctx context.Context, s *task.Store) (waiting []*v1alpha1.ClusterImage, _ queue.Shares, _ error) {
 	images, err := s.Images(ctx, task.QueuedImages)
 	if err != nil {
-		return nil, nil, err
+		return nil, queue.Shares{}, err
 	}
 	releasing, err := releasingRepositories(ctx, s)
 	if err != nil {
-		return nil, nil, err
+		return nil, queue.Shares{}, err
 	}
-	shares := queue.Shares{}
+	shares := queue.NewShares()
 	for i := range images {
 		switch image := &images[i]; {
 		case image.Status.Job == "":
 			paused, err := s.Paused(ctx, image)
 			if err != nil {
-				return nil, nil, err
+				return nil, queue.Shares{}, err
 			}
 			if !paused && (len(releasing) == 0 || !releasing.Has(task.Repository(image))) {
 				waiting = append(waiting, image)
@@ -90,7 +122,7 @@ func readQueue(ctx context.Context, s *task.Store) (waiting []*v1alpha1.ClusterI
 			freed := image.DeepCopy()
 			imagestate.Unanswered(freed, s.Now)
 			if err := kube.PatchStatus(ctx, s.Cluster.Client, image, freed); kube.IgnoreStale(err) != nil {
-				return nil, nil, err
+				return nil, queue.Shares{}, err
 			}
 		}
 	}
@@ -122,18 +154,24 @@ type claim struct {
 // claimBatch writes the Job's name into each image before the Job exists, and adds the claimed images to the
 // order. The write fails for an image that the cache had wrong, so none is exported twice.
 func claimBatch(ctx context.Context, s *task.Store, request *jobs.Request, batch []queue.Item) (start bool, err error) {
-	var order Order
+	order := Order{DeadlineSeconds: jobs.DeadlineSeconds(s.ImageStore)}
 	if order.Registries, err = s.Cluster.Credentials.Registries(ctx, s.ImageStore, batch[0].Ref); err != nil {
 		return false, err
 	}
 	for _, platform := range s.Spec.Platforms {
 		order.Platforms = append(order.Platforms, string(platform))
 	}
-	claims := make([]claim, len(batch))
-	for i, item := range batch {
-		if claims[i], err = prepareClaim(ctx, s, item, request.Name); err != nil {
+	var claims []claim
+	room := work.MaxOrderBytes - orderHeadroom - encodedSize(order) - encodedSize(s.Cluster.TrustedCA)
+	for _, item := range batch {
+		c, err := prepareClaim(ctx, s, item, request.Name)
+		if err != nil {
 			return false, err
 		}
+		if room -= encodedSize(c.order) + len(","); room < 0 && len(claims) > 0 {
+			break // the rest wait for the next Job
+		}
+		claims = append(claims, c)
 	}
 	written := make([]bool, len(claims))
 	var writes errgroup.Group
@@ -154,6 +192,14 @@ func claimBatch(ctx context.Context, s *task.Store, request *jobs.Request, batch
 	}
 	request.Order = order
 	return len(order.Images) > 0, err
+}
+
+// orderHeadroom is for the small fields of an order, such as the store's location and keys.
+const orderHeadroom = 32 << 10
+
+func encodedSize(value any) int {
+	encoded, _ := json.Marshal(value) // plain data always encodes
+	return len(encoded)
 }
 
 func prepareClaim(ctx context.Context, s *task.Store, item queue.Item, job string) (claim, error) {

@@ -3,11 +3,14 @@ package export
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -28,38 +31,88 @@ func (t *Task) Finish(ctx context.Context, s *task.Store, outcome *jobs.Outcome)
 		t.meters.moved.WithLabelValues(s.Name).Add(float64(max(result.MovedBytes, 0)))
 		t.meters.saved.WithLabelValues(s.Name).Add(float64(max(result.SavedBytes, 0)))
 	})
+	t.historyOf(s).ended(outcome.Name())
+	events, recorded := t.follower.eventsOfEnded(ctx, outcome, result)
+	// If the log says which images were under way, the others had no part in the Job's death.
+	underWay := slices.ContainsFunc(slices.Collect(maps.Values(events)), func(event work.Event) bool { return event.Started })
 	return task.EachSubject(ctx, outcome.Job, func(ctx context.Context, index int, subject jobs.Subject) error {
-		var before, after *v1alpha1.ClusterImage
-		err := s.Cluster.UpdateImage(ctx, subject.Name, func(image *v1alpha1.ClusterImage) error {
-			after = nil
-			if image.Status.Job != outcome.Name() {
-				return nil
-			}
-			before, after = image.DeepCopy(), image
-			answer, answered := result.answerOn(index)
-			if answered {
-				imagestate.Answered(image, answer, outcome.Report.StoreID, s.Now)
+		if recorded.Has(index) {
+			return nil
+		}
+		event := events[index]
+		after, err := takeBack(ctx, s, t.meters, subject.Name, outcome.Name(), event.Answer, func(image *v1alpha1.ClusterImage) {
+			if event.Final() || underWay && !event.Started {
+				applyFinal(image, event, s.Now)
 			} else {
 				recordNoAnswer(s, image, outcome)
 			}
-			return recordOtherDigests(ctx, s, before, after, answer)
 		})
-		if err != nil || after == nil {
-			return err
-		}
-		// UpdateImage announces only a new reason.
-		if ready := kube.Ready(after.Status.Conditions); after.Status.Attempts > before.Status.Attempts && ready.Reason == kube.Ready(before.Status.Conditions).Reason {
-			ctrl.LoggerFrom(ctx).Info("An export failed again", "image", after.Spec.Image, "job", outcome.Name(), "reason", ready.Reason, "attempts", after.Status.Attempts)
-		}
-		if before.Status.Digest == "" && after.Status.Phase == v1alpha1.PhaseExported {
-			t.meters.delay.WithLabelValues(s.Name).Observe(s.Now.Sub(after.CreationTimestamp.Time).Seconds())
-		}
 		// The status shows only for a moment why the image went back to the queue.
-		if killed := outcome.Killed(); killed != nil && !imagestate.HasResult(after) {
+		if killed := outcome.Killed(); killed != nil && after != nil && !imagestate.HasResult(after) {
 			s.Cluster.Announce(ctx, after, corev1.EventTypeWarning, killed.Reason, killed.Message)
 		}
-		return nil
+		return err
 	})
+}
+
+// eventsOfEnded returns the last event about each image of an ended Job, from its report and its log, and the
+// indexes of those that are recorded already. It reads the log again only if that may add something.
+func (f *follower) eventsOfEnded(ctx context.Context, outcome *jobs.Outcome, result *Result) (map[int]work.Event, sets.Set[int]) {
+	log := f.logOf(outcome.Job)
+	for _, answer := range result.Answers {
+		log.add(work.Event{Index: answer.Index, Answer: &answer, StoreID: outcome.Report.StoreID}, f.Clock.Now())
+	}
+	answersLost := func() bool { return log.answered() < len(result.Answers)+result.Omitted }
+	if outcome.Report == nil || answersLost() {
+		err := jobs.ReadEvents(ctx, f.pods, outcome.Job, func(event work.Event) { log.add(event, f.Clock.Now()) })
+		if answersLost() {
+			f.answersLost.Store(true)
+			ctrl.LoggerFrom(ctx).Info("Cannot read all of a Job's answers from its log; those images are exported again, in smaller Jobs", "job", outcome.Name(), "cause", err)
+		}
+	}
+	return log.snapshot()
+}
+
+// applyFinal requeues an image that has no answer.
+func applyFinal(image *v1alpha1.ClusterImage, event work.Event, now time.Time) {
+	if event.Answer != nil {
+		imagestate.Answered(image, *event.Answer, event.StoreID, now)
+	} else {
+		imagestate.Unanswered(image, now)
+	}
+}
+
+// takeBack applies a change that ends a Job's claim on an image, and returns the image. It returns nil, and changes
+// nothing, if the Job no longer has the image. The answer may be nil.
+func takeBack(ctx context.Context, s *task.Store, m meters, name, job string, answer *work.Answer, apply func(*v1alpha1.ClusterImage)) (*v1alpha1.ClusterImage, error) {
+	var before, after *v1alpha1.ClusterImage
+	change := func(image *v1alpha1.ClusterImage) error {
+		after = nil
+		if image.Status.Job != job {
+			return nil
+		}
+		before, after = image.DeepCopy(), image
+		apply(image)
+		return recordOtherDigests(ctx, s, before, after, *cmp.Or(answer, &work.Answer{}))
+	}
+	cached := &v1alpha1.ClusterImage{}
+	err := s.Cluster.Client.Get(ctx, client.ObjectKey{Name: name}, cached)
+	if err == nil && cached.Status.Job == job {
+		err = s.Cluster.UpdateKnownImage(ctx, cached, change)
+	} else {
+		err = s.Cluster.UpdateImage(ctx, name, change)
+	}
+	if err != nil || after == nil {
+		return nil, err
+	}
+	// UpdateImage announces only a new reason.
+	if ready := kube.Ready(after.Status.Conditions); after.Status.Attempts > before.Status.Attempts && ready.Reason == kube.Ready(before.Status.Conditions).Reason {
+		ctrl.LoggerFrom(ctx).Info("An export failed again", "image", after.Spec.Image, "job", job, "reason", ready.Reason, "attempts", after.Status.Attempts)
+	}
+	if before.Status.Digest == "" && after.Status.Phase == v1alpha1.PhaseExported {
+		m.delay.WithLabelValues(s.Name).Observe(s.Now.Sub(after.CreationTimestamp.Time).Seconds())
+	}
+	return after, nil
 }
 
 // recordNoAnswer counts an attempt only if the image alone can be to blame.

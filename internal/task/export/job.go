@@ -6,6 +6,7 @@ import (
 	"log"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 
@@ -31,6 +32,8 @@ type Order struct {
 	// Platforms are those to keep; all if empty.
 	Platforms []string     `json:"platforms,omitempty"`
 	Images    []work.Image `json:"images,omitempty"`
+	// DeadlineSeconds is how long the Job may go without progress. Zero means no limit.
+	DeadlineSeconds int64 `json:"deadlineSeconds,omitempty"`
 }
 
 // Result is what an export Job reports.
@@ -38,8 +41,10 @@ type Result struct {
 	// MovedBytes were downloaded, and SavedBytes did not have to be.
 	MovedBytes int64 `json:"movedBytes,omitempty"`
 	SavedBytes int64 `json:"savedBytes,omitempty"`
-	// Answers are in any order. An image that has none stays pending.
+	// Answers are in any order. An image that has none, here or in the log, stays pending.
 	Answers []work.Answer `json:"answers,omitempty"`
+	// Omitted counts the answers that are only in the log.
+	Omitted int `json:"omitted,omitempty"`
 }
 
 // Shrink implements work.Shrinker.
@@ -55,17 +60,9 @@ func (r *Result) Shrink() bool {
 		missing.Others++
 	default:
 		r.Answers = r.Answers[:len(r.Answers)-1]
+		r.Omitted++
 	}
 	return true
-}
-
-func (r *Result) answerOn(index int) (work.Answer, bool) {
-	for _, answer := range r.Answers {
-		if answer.Index == index {
-			return answer, true
-		}
-	}
-	return work.Answer{}, false
 }
 
 // exportJob is the state of one run.
@@ -73,42 +70,64 @@ type exportJob struct {
 	order    Order
 	exporter *transfer.Exporter
 	logger   *log.Logger
+	journal  *journal
 
-	mutex             sync.Mutex
-	succeeded, failed []work.Answer
-	pause             *work.Pause
+	mutex sync.Mutex
+	pause *work.Pause
 }
 
 func run(ctx context.Context, session *runner.Session, order Order) (work.Report, error) {
-	waits := newWaitLog(session, order)
-	s, err := session.Open(waits.ofAll(ctx))
+	journal := newJournal(session, order)
+	s, err := open(journal.observeWaits(ctx, 0, len(order.Images)), session, order)
 	if err != nil {
 		return work.Report{}, err
 	}
 	exporter := &transfer.Exporter{Source: session.SourceClient(order.Registries), Store: s, Holder: session.Holder, Platforms: order.Platforms}
-	e := &exportJob{order: order, exporter: exporter, logger: session.Log}
+	e := &exportJob{order: order, exporter: exporter, logger: session.Log, journal: journal}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	transfer.Each(ctx, e.order.Images, func(index int, image work.Image) {
-		ctx := waits.ofImage(ctx, index)
-		exported, err := e.exportImage(ctx, image)
-		if store.Cause(err) != nil && !session.StoreWorks(ctx) {
-			stop()
-		}
-		answer := work.Answer{Index: index}
-		if image.Foreign != "" && (err == nil || fault.ReasonOf(err) == distribution.NotFound) {
-			exported.SourceError = cmp.Or(e.checkForeign(ctx, image, &answer), exported.SourceError)
-		}
-		if err == nil {
-			e.succeed(answer, exported)
-		} else if ctx.Err() == nil { // otherwise the image is not to blame, and stays pending
-			answer.Absent = absent(ctx, s, image)
-			e.fail(answer, err)
-		}
-	})
-	// Successes come first, because a report that is too long loses its end.
-	result := &Result{Answers: append(e.succeeded, e.failed...), MovedBytes: exporter.Traffic.Moved(), SavedBytes: exporter.Traffic.Saved()}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		transfer.Each(ctx, order.Images, func(index int, image work.Image) {
+			if ctx, started := journal.start(ctx, index); started {
+				e.answerFor(ctx, session, index, image, stop)
+			}
+		})
+	}()
+	e.supervise(done, stop)
+	result := &Result{Answers: journal.answers(), MovedBytes: exporter.Traffic.Moved(), SavedBytes: exporter.Traffic.Saved()}
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
 	return work.Report{StoreID: s.ID(), Pause: e.pause, Result: result}, session.StoreFault()
+}
+
+// open keeps the deadline too, since a store may never answer.
+func open(ctx context.Context, session *runner.Session, order Order) (*store.Store, error) {
+	if order.DeadlineSeconds > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Duration(order.DeadlineSeconds)*time.Second)
+		defer cancel()
+	}
+	return session.Open(ctx)
+}
+
+// answerFor exports one image. It calls stop if the store has failed.
+func (e *exportJob) answerFor(ctx context.Context, session *runner.Session, index int, image work.Image, stop func()) {
+	exported, err := e.exportImage(ctx, image)
+	if store.Cause(err) != nil && ctx.Err() == nil && !session.StoreWorks(ctx) {
+		stop()
+	}
+	answer := work.Answer{Index: index}
+	if image.Foreign != "" && (err == nil || fault.ReasonOf(err) == distribution.NotFound) {
+		exported.SourceError = cmp.Or(e.checkForeign(ctx, image, &answer), exported.SourceError)
+	}
+	if err == nil {
+		e.succeed(answer, exported)
+	} else if ctx.Err() == nil { // otherwise the image is not to blame, and stays pending
+		answer.Absent = absent(ctx, e.exporter.Store, image)
+		e.fail(answer, err)
+	}
 }
 
 func (e *exportJob) exportImage(ctx context.Context, image work.Image) (transfer.Exported, error) {
@@ -201,9 +220,7 @@ func (e *exportJob) succeed(answer work.Answer, exported transfer.Exported) {
 	for _, child := range exported.Missing {
 		e.logger.Printf("%s is stored without %s: %v", exported.Reference, child, child.Cause)
 	}
-	e.mutex.Lock()
-	defer e.mutex.Unlock()
-	e.succeeded = append(e.succeeded, answer)
+	e.journal.answer(answer)
 }
 
 // summarise returns nil if no child is missing.
@@ -228,7 +245,5 @@ func summarise(children []manifest.MissingChild) *work.Missing {
 func (e *exportJob) fail(answer work.Answer, err error) {
 	e.logger.Printf("failed %q: %v", e.order.Images[answer.Index].Reference, err)
 	answer.Fault = runner.FaultOf(err)
-	e.mutex.Lock()
-	defer e.mutex.Unlock()
-	e.failed = append(e.failed, answer)
+	e.journal.answer(answer)
 }
