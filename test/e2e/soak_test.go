@@ -100,7 +100,14 @@ var faults = []struct {
 	{"the API server restarts", func(u *user) { u.awaitJob(); u.restart("apiserver") }},
 	{"the release is upgraded", func(u *user) { cluster.Upgrade(u.t, fmt.Sprint("podLabels.soak=at-", time.Now().Unix())) }},
 	{"a registry is slow", (*user).exportFromSlowRegistry},
-	{"the store is pruned", func(u *user) { u.awaitJob(); u.onStore("prune") }},
+	{"the store is pruned", (*user).pruneBesideJobs},
+}
+
+func (u *user) pruneBesideJobs() {
+	u.t.Setenv("AWS_ACCESS_KEY_ID", cluster.Login)
+	u.t.Setenv("AWS_SECRET_ACCESS_KEY", cluster.Password)
+	u.awaitJob()
+	u.onStore("prune", "--s3-endpoint", cluster.S3Endpoint)
 }
 
 // exportFromSlowRegistry has a Job hang until another image has got past it.
