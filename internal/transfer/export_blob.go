@@ -106,6 +106,7 @@ func (e *imageExport) download(ctx context.Context, blob ocispec.Descriptor, sto
 	defer body.Close()
 	progress, done := e.begin(blob)
 	defer done()
+	progress = advancing(ctx, blob, progress)
 	if stored || !body.Ranged() {
 		err = e.storeStream(ctx, blob, countingReader{body, progress}, stored)
 	} else {
