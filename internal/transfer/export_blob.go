@@ -85,11 +85,12 @@ func (e *imageExport) lockBlob(ctx context.Context, blob ocispec.Descriptor) (st
 	}
 }
 
-// begin counts a download's bytes for the run and for the pacer.
-func (e *imageExport) begin(blob ocispec.Descriptor) (progress func(n int), done func()) {
+// begin counts a download's bytes for the run, the image and the pacer.
+func (e *imageExport) begin(ctx context.Context, blob ocispec.Descriptor) (progress func(n int), done func()) {
 	count, done := e.Traffic.begin(blob)
 	return func(n int) {
 		count(n)
+		advance(ctx, blob, int64(n))
 		e.pacer.arrived(blob, n)
 	}, done
 }
@@ -104,9 +105,8 @@ func (e *imageExport) download(ctx context.Context, blob ocispec.Descriptor, sto
 		return err
 	}
 	defer body.Close()
-	progress, done := e.begin(blob)
+	progress, done := e.begin(ctx, blob)
 	defer done()
-	progress = advancing(ctx, blob, progress)
 	if stored || !body.Ranged() {
 		err = e.storeStream(ctx, blob, countingReader{body, progress}, stored)
 	} else {
@@ -182,7 +182,7 @@ func (e *imageExport) storeForeign(ctx context.Context, blob ocispec.Descriptor,
 		return err
 	}
 	defer body.Close()
-	progress, finished := e.begin(blob)
+	progress, finished := e.begin(ctx, blob)
 	defer finished()
 	if err := e.storeStream(ctx, blob, countingReader{body, progress}, stored); err != nil {
 		return err

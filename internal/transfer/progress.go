@@ -54,11 +54,3 @@ func expectBlobs(ctx context.Context, blobs []ocispec.Descriptor) {
 		advance(ctx, blob, 0)
 	}
 }
-
-// advancing returns a function that calls progress, and counts the bytes for the context's image too.
-func advancing(ctx context.Context, blob ocispec.Descriptor, progress func(n int)) func(n int) {
-	return func(n int) {
-		progress(n)
-		advance(ctx, blob, int64(n))
-	}
-}

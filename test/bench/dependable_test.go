@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/stretchr/testify/assert"
@@ -51,10 +52,13 @@ func BenchmarkFlaky(b *testing.B) {
 		{"restore", "--store", "s3://" + second, "--map", source.Host + "=" + target.Host},
 	} {
 		spoiled := func() int { return source.Spoiled() + target.Spoiled() + bucket.Spoiled() }
-		before := spoiled()
+		before, start := spoiled(), time.Now()
 		succeed(b, append(args, "--s3-endpoint", endpoint)...)
 		require.Greater(b, spoiled(), before)
-		report(figure{name: args[0] + " of fleet succeeds, despite", unit: "spoiled answers", ours: float64(spoiled() - before)})
+		report(
+			figure{name: args[0] + " of fleet succeeds, despite", unit: "spoiled answers", ours: float64(spoiled() - before)},
+			figure{name: args[0] + " of fleet then takes", unit: "s", ours: time.Since(start).Seconds()},
+		)
 	}
 	for i, image := range set.at(cluster.Registry) {
 		assert.Equal(b, cluster.Crane(b, "digest", image), lab.Pull(b, set.at(restored)[i]))

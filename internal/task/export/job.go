@@ -89,7 +89,7 @@ func run(ctx context.Context, session *runner.Session, order Order) (work.Report
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		transfer.Each(ctx, order.Images, func(index int, image work.Image) {
+		transfer.EachExport(ctx, order.Images, func(index int, image work.Image) {
 			if ctx, started := journal.start(ctx, index); started {
 				e.answerFor(ctx, session, index, image, stop)
 			}
