@@ -14,6 +14,9 @@ import (
 	"github.com/imagevault/imagevault/internal/store"
 )
 
+// serveHeapLimit has room for a full queue of downloads, and leaves a quarter of the chart's 256 MiB to the program and its sockets.
+const serveHeapLimit = 192 << 20
+
 type serveFlags struct {
 	storeFlags
 	listen, tlsCert, tlsKey string
@@ -75,6 +78,7 @@ func (f *serveFlags) run(cmd *cobra.Command, _ []string) error {
 	if f.guarded() {
 		go warnIfUnreadable(cmd.Context(), storage, log)
 	}
+	limitMemoryTo(serveHeapLimit)
 	fmt.Fprintln(cmd.OutOrStdout(), "Serving on", url)
 	return served.Serve(cmd.Context(), listener)
 }

@@ -88,7 +88,7 @@ func (g *Registry) stream(w http.ResponseWriter, r *http.Request, body io.Reader
 		case sent == 0:
 			writeBlobHeader(w, blob, part)
 		}
-		if send(w, chunk) != nil || last {
+		if g.downloads.send(w, chunk) != nil || last {
 			return nil
 		}
 	}

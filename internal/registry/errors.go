@@ -34,6 +34,7 @@ var (
 	errDigest       = &apiError{http.StatusBadRequest, "DIGEST_INVALID", "invalid digest: want sha256:<64 hex digits> or the like"}
 	errPageSize     = &apiError{http.StatusBadRequest, "PAGINATION_NUMBER_INVALID", "invalid n: want a number, 0 or more"}
 	errRange        = &apiError{http.StatusRequestedRangeNotSatisfiable, "RANGE_INVALID", "the range is not within the blob"}
+	errBusy         = &apiError{http.StatusTooManyRequests, "TOOMANYREQUESTS", "too many downloads are waiting: try again, or run more replicas of this registry"}
 )
 
 // notFoundAs replaces the store's ErrNotFound with an API error, and passes any other error on.
@@ -60,6 +61,10 @@ func (g *Registry) writeError(w http.ResponseWriter, r *http.Request, err error)
 	}
 	if answer == errUnauthorized {
 		w.Header().Set("WWW-Authenticate", challenge)
+	}
+	if answer == errBusy {
+		w.Header().Set("Retry-After", "10")
+		w.Header().Set("Connection", "close") // an idle connection takes memory too
 	}
 	_ = writeJSON(w, answer.status, "application/json", map[string][]*apiError{"errors": {answer}}) // strings always encode
 }

@@ -49,7 +49,7 @@ type vault struct {
 	stop func()
 }
 
-func start(t *testing.T, config registry.Config) *vault {
+func start(t *testing.T, config registry.Config, changes ...func(*registry.Registry)) *vault {
 	t.Helper()
 	log, err := os.Create(filepath.Join(t.TempDir(), "log"))
 	require.NoError(t, err)
@@ -58,6 +58,9 @@ func start(t *testing.T, config registry.Config) *vault {
 	}
 	served, err := registry.New(config)
 	require.NoError(t, err)
+	for _, change := range changes {
+		change(served)
+	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	ctx, cancel := context.WithCancel(t.Context())

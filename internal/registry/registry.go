@@ -36,6 +36,7 @@ type Registry struct {
 	passwords *watched[*passwords]
 	rescueKey *watched[ticket.Key]
 	logWait   waiting.Observer
+	downloads *downloadQueue
 
 	opened      atomic.Pointer[store.Store]
 	descendants cache[imageref.Ref, store.DigestSet]
@@ -47,6 +48,7 @@ type Registry struct {
 // New returns a registry after validating its files. They are read again whenever they change.
 func New(config Config) (g *Registry, err error) {
 	g = &Registry{config: config, logWait: waiting.Log(slog.NewLogLogger(config.Log.Handler(), slog.LevelWarn))}
+	g.downloads = newDownloadQueue(maxDownloads, maxWaitingBytes, stallTimeout)
 	if config.PasswordFile != "" {
 		if g.passwords, err = watch(config.Log, parsePasswords, config.PasswordFile); err != nil {
 			return nil, fmt.Errorf("invalid password file: %w", err)
@@ -125,6 +127,11 @@ func (g *Registry) serveStore(w http.ResponseWriter, r *http.Request, req route)
 	if req.kind == "" {
 		return errNoRoute
 	}
+	leave, err := g.downloads.enter(r, req)
+	if err != nil {
+		return err
+	}
+	defer leave()
 	s, err := g.store(r.Context())
 	if err != nil {
 		return err

@@ -31,6 +31,11 @@ func (g *Registry) serveTicket(w http.ResponseWriter, r *http.Request, req route
 	if granted.Repository == ticket.Canary {
 		return g.serveCanary(w, r, req)
 	}
+	leave, err := g.downloads.enter(r, req)
+	if err != nil {
+		return err
+	}
+	defer leave()
 	s, err := g.store(r.Context())
 	if err != nil {
 		return err
