@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"regexp"
 	"strconv"
 	"strings"
@@ -20,48 +21,73 @@ var (
 	errorLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 )
 
-func readObjects(text string) (entries []Entry) {
-	linesBefore := 0
-	for _, document := range split(text) {
-		lines := strings.Count(document, "\n")
-		for _, entry := range readDocument(surrogate.ReplaceAllLiteralString(slashes.Replace(document), `\uFFFD`)) {
-			entry.Line = linesBefore + min(entry.Line, lines+1)
-			entries = append(entries, entry)
+func readObjects(text string) (entries []Entry, _ error) {
+	linesBefore, documents := 0, 0
+	for document := range split(text) {
+		for part := range parts(document) {
+			lines := strings.Count(part.text, "\n")
+			for _, entry := range readDocument(part.text) {
+				entry.Line = linesBefore + part.linesBefore + min(entry.Line, lines+1)
+				entries = append(entries, entry)
+			}
+			if documents++; documents > maxEntries || len(entries) > maxEntries {
+				return nil, errTooMany
+			}
 		}
-		linesBefore += lines
+		linesBefore += strings.Count(document, "\n")
 	}
-	return entries
+	return entries, nil
 }
 
 // split cuts the text into documents before any is parsed, so that a syntax error in one does not hide the others.
-func split(text string) (documents []string) {
-	from := 0
-	for _, start := range documentStart.FindAllStringIndex(text, -1) {
-		documents = append(documents, splitJSON(text[from:start[0]])...)
-		from = start[0]
+func split(text string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		from, at := 0, 0
+		for line := range strings.Lines(text) {
+			if strings.HasPrefix(line, "---") && documentStart.MatchString(line) {
+				if !splitJSON(text[from:at], yield) {
+					return
+				}
+				from = at
+			}
+			at += len(line)
+		}
+		splitJSON(text[from:], yield)
 	}
-	return append(documents, splitJSON(text[from:])...)
 }
 
 // splitJSON separates concatenated JSON values, as jq prints them. The last element is whatever text remains.
-func splitJSON(text string) (values []string) {
+func splitJSON(text string, yield func(string) bool) bool {
 	decoder := json.NewDecoder(strings.NewReader(text))
-	from := 0
-	for {
-		var value json.RawMessage
-		if decoder.Decode(&value) != nil || value[0] != '{' && value[0] != '[' {
-			return append(values, text[from:])
+	for from := 0; ; {
+		if rest := strings.TrimLeft(text[from:], jsonSpace); rest == "" || rest[0] != '{' && rest[0] != '[' || !skipValue(decoder) {
+			return yield(text[from:])
 		}
 		end := int(decoder.InputOffset())
-		values = append(values, text[from:end])
+		if !yield(text[from:end]) {
+			return false
+		}
 		from = end
 	}
 }
+
+const jsonSpace = " \t\n"
+
+// skipped is a JSON value that is checked, but not kept.
+type skipped struct{}
+
+func (*skipped) UnmarshalJSON([]byte) error { return nil }
+
+func skipValue(decoder *json.Decoder) bool { return decoder.Decode(&skipped{}) == nil }
 
 func readDocument(text string) []Entry {
 	if strings.TrimSpace(text) == "" {
 		return nil
 	}
+	if countMarks(text) > maxMarks {
+		return []Entry{{Line: 1, Err: fmt.Errorf("skipped a document with over %d keys and values: split it", maxMarks)}}
+	}
+	text = surrogate.ReplaceAllLiteralString(slashes.Replace(text), `\uFFFD`)
 	f := finder{fields: map[fieldKey]*yaml.Node{}, seen: map[fieldKey]bool{}}
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var document yaml.Node

@@ -12,8 +12,14 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// maxBytes bounds a file, since a parsed document takes many times its size in memory.
-const maxBytes = 32 << 20
+const (
+	// maxBytes bounds a file, since all of it is read into memory.
+	maxBytes = 32 << 20
+	// maxEntries bounds both the entries and the documents of a file. Each costs far more than its shortest text.
+	maxEntries = 250_000
+)
+
+var errTooMany = fmt.Errorf("it has over %d images or documents: split it", maxEntries)
 
 // Entry is an image as it is written, or else why a part of the file cannot be read.
 type Entry struct {
@@ -47,13 +53,13 @@ func Read(file io.Reader) ([]Entry, error) {
 	case strings.Contains(text, "\x00"):
 		return nil, errors.New("it is not text in UTF-8, or in UTF-16 with a byte-order mark")
 	case objectStart.MatchString(text):
-		return readObjects(text), nil
+		return readObjects(text)
 	default:
-		return readList(text), nil
+		return readList(text)
 	}
 }
 
-func readList(text string) (entries []Entry) {
+func readList(text string) (entries []Entry, _ error) {
 	number := 0
 	for line := range strings.Lines(text) {
 		number++
@@ -61,6 +67,9 @@ func readList(text string) (entries []Entry) {
 		if line = strings.TrimSpace(line); line != "" {
 			entries = append(entries, Entry{Line: number, Image: line})
 		}
+		if len(entries) > maxEntries {
+			return nil, errTooMany
+		}
 	}
-	return entries
+	return entries, nil
 }
