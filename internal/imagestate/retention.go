@@ -33,8 +33,13 @@ func Expired(image *v1alpha1.ClusterImage) bool {
 	return image.Status.Disuse != nil && image.Status.Disuse.Expired && image.Status.Digest != "" && !image.Spec.Keep
 }
 
-// OutOfUse reports whether the image has been unused for so long that retries and source checks skip it.
+// OutOfUse reports whether retries and source checks skip the image.
 func OutOfUse(image *v1alpha1.ClusterImage, now time.Time) bool {
+	return LongUnused(image, now) || Resting(image, now)
+}
+
+// LongUnused reports whether the image has been unused for so long that no change of Secrets or settings has it tried again.
+func LongUnused(image *v1alpha1.ClusterImage, now time.Time) bool {
 	lastUsed := image.Status.LastUsedAt
 	return !image.Spec.Keep && lastUsed != nil && now.Sub(lastUsed.Time) > 2*v1alpha1.UsageInterval
 }
