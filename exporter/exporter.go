@@ -57,7 +57,7 @@ func setup(ctx context.Context, mgr ctrl.Manager, options Options, clock clock.C
 		Credentials: credentials.NewReader(mgr.GetAPIReader(), options.Namespace, clock),
 		Metrics:     options.Metrics,
 	}
-	if err := errors.Join(task.AddIndexes(ctx, mgr.GetFieldIndexer()), setupGauges(mgr, cluster)); err != nil {
+	if err := errors.Join(task.AddIndexes(ctx, mgr.GetFieldIndexer()), setupGauges(mgr, cluster), setupSecretCopier(ctx, mgr, cluster)); err != nil {
 		return err
 	}
 	loop := &loop{

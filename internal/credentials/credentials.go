@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -39,11 +40,15 @@ type Reader struct {
 	secrets   *cache.Expiring
 	// logins has the content of each login, by its ID.
 	logins *cache.Expiring
+	kept   keeper
 }
 
 // NewReader reads Secrets straight from the API server.
 func NewReader(live client.Reader, namespace string, clock clock.Clock) *Reader {
-	return &Reader{live: live, namespace: namespace, clock: clock, secrets: cache.NewExpiringWithClock(clock), logins: cache.NewExpiringWithClock(clock)}
+	return &Reader{
+		live: live, namespace: namespace, clock: clock, secrets: cache.NewExpiringWithClock(clock), logins: cache.NewExpiringWithClock(clock),
+		kept: keeper{images: map[string]*waitingImage{}, byRef: map[imageref.Ref][]*waitingImage{}, bytesOf: map[string]int{}},
+	}
 }
 
 // pullSecret has no entries if it is missing or unusable, since another Secret may do.
@@ -51,6 +56,15 @@ type pullSecret struct {
 	entries []keyring.Entry
 	version string
 	readAt  time.Time
+}
+
+// origins returns the origin of each credential, as a match has it.
+func (s pullSecret) origins(reference v1alpha1.SecretReference) map[work.Credential]string {
+	origins := map[work.Credential]string{}
+	for i, entry := range s.entries {
+		origins[entry.Credential()] = fmt.Sprintf("%s/%s %s %d", reference.Namespace, reference.Name, s.version, i)
+	}
+	return origins
 }
 
 // SecretsOf lists the Secrets that may give access to an image: its pods', its snapshots', and then the store's.
@@ -80,8 +94,15 @@ type match struct {
 	origin string
 }
 
-// match returns the distinct credentials for a reference, from Secrets that were read at most maxAge ago.
+// match returns the distinct credentials for a reference, from Secrets that were read at most maxAge ago. The copies of
+// Secrets that are gone come last.
 func (r *Reader) match(ctx context.Context, ref imageref.Ref, secrets []v1alpha1.SecretReference, maxAge time.Duration) (matches []match, _ error) {
+	add := func(found match) {
+		if !slices.ContainsFunc(matches, func(m match) bool { return m.Credential == found.Credential }) {
+			matches = append(matches, found)
+		}
+	}
+	existing := map[v1alpha1.SecretReference]bool{}
 	for _, group := range byNamespace(secrets) {
 		var entries []keyring.Entry
 		origins := map[work.Credential]string{}
@@ -91,15 +112,15 @@ func (r *Reader) match(ctx context.Context, ref imageref.Ref, secrets []v1alpha1
 				return nil, err
 			}
 			entries = append(entries, secret.entries...)
-			for i, entry := range secret.entries {
-				origins[entry.Credential()] = fmt.Sprintf("%s/%s %s %d", reference.Namespace, reference.Name, secret.version, i)
-			}
+			maps.Copy(origins, secret.origins(reference))
+			existing[reference] = secret.version != ""
 		}
 		for _, credential := range keyring.Lookup(entries, ref) {
-			if !slices.ContainsFunc(matches, func(m match) bool { return m.Credential == credential }) {
-				matches = append(matches, match{credential, origins[credential]})
-			}
+			add(match{credential, origins[credential]})
 		}
+	}
+	for _, copied := range r.kept.matchesFor(ref, existing, r.clock.Now()) {
+		add(copied)
 	}
 	return matches, nil
 }
@@ -180,10 +201,22 @@ func byNamespace(references []v1alpha1.SecretReference) (groups [][]v1alpha1.Sec
 }
 
 func (r *Reader) read(ctx context.Context, reference v1alpha1.SecretReference, maxAge time.Duration) (pullSecret, error) {
-	key := client.ObjectKey{Namespace: cmp.Or(reference.Namespace, r.namespace), Name: reference.Name}
+	key := r.keyOf(reference)
 	if known, ok := r.secrets.Get(key); ok && r.clock.Since(known.(pullSecret).readAt) < maxAge {
 		return known.(pullSecret), nil
 	}
+	read, err := r.fetch(ctx, key)
+	if err == nil {
+		r.secrets.Set(key, read, PauseRecheck)
+	}
+	return read, err
+}
+
+func (r *Reader) keyOf(reference v1alpha1.SecretReference) client.ObjectKey {
+	return client.ObjectKey{Namespace: cmp.Or(reference.Namespace, r.namespace), Name: reference.Name}
+}
+
+func (r *Reader) fetch(ctx context.Context, key client.ObjectKey) (pullSecret, error) {
 	if len(validation.IsDNS1123Subdomain(key.Name))+len(validation.IsDNS1123Label(key.Namespace)) > 0 {
 		return pullSecret{}, nil
 	}
@@ -193,6 +226,5 @@ func (r *Reader) read(ctx context.Context, reference v1alpha1.SecretReference, m
 	}
 	read := pullSecret{version: secret.ResourceVersion, readAt: r.clock.Now()}
 	read.entries, _ = keyring.Read(&secret)
-	r.secrets.Set(key, read, PauseRecheck)
 	return read, nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -62,9 +63,9 @@ func (r *Reader) remember(l login) login {
 }
 
 // PausedUntil returns when an image's registry may be asked again with the image's credentials, or the zero time if
-// it may now. It reads Secrets only if some credentials are paused at that registry.
+// it may now. It reads Secrets only if some credentials are paused at that registry, and never for an image that rests.
 func (r *Reader) PausedUntil(ctx context.Context, image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore) (until time.Time, _ error) {
-	if len(store.Status.PausedRegistries) == 0 {
+	if len(store.Status.PausedRegistries) == 0 || imagestate.Resting(image, r.clock.Now()) {
 		return time.Time{}, nil
 	}
 	ref, err := imageref.Parse(image.Spec.Image)

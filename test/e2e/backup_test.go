@@ -55,6 +55,7 @@ func TestBackupToBucket(t *testing.T) {
 	t.Run("a dry run writes nothing and 100 pods make one export", testOneExport)
 	t.Run("a failing image says why and disturbs no other", testFailingImage)
 	t.Run("every pull secret is tried, and a new one heals", testPullSecrets)
+	t.Run("an image is saved although its pull secret went with its pod", testShortLivedPod)
 	t.Run("plain HTTP and mirrors are used when asked for", testPlainHTTPAndMirrors)
 	t.Run("a proxy carries the registry's traffic", testProxy)
 	t.Run("store faults are named and heal", testStoreFaults)

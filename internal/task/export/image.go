@@ -75,12 +75,14 @@ func (r imageReconciler) Reconcile(ctx context.Context, request ctrl.Request) (c
 // secretPollInterval is how soon a failed image notices that one of its Secrets was corrected.
 const secretPollInterval = 10 * time.Second
 
-// retryIfChanged makes an image due whose last attempt might end differently now.
+// retryIfChanged makes an image due whose last attempt might end differently now. Only the Secrets of an image that
+// is in use are polled.
 func (r imageReconciler) retryIfChanged(ctx context.Context, image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore) (ctrl.Result, error) {
 	status := &image.Status
 	now := r.Clock.Now()
-	due := status.NextAttemptAt != nil && !status.NextAttemptAt.After(now)
-	if store == nil || due || status.Phase != v1alpha1.PhaseFailed || status.TriedWith == "" || imagestate.OutOfUse(image, now) {
+	resting := imagestate.Resting(image, now)
+	due := !resting && status.NextAttemptAt != nil && !status.NextAttemptAt.After(now)
+	if store == nil || due || status.Phase != v1alpha1.PhaseFailed || status.TriedWith == "" || imagestate.LongUnused(image, now) {
 		return ctrl.Result{}, nil
 	}
 	fingerprint, err := r.AttemptFingerprint(ctx, image, store)
@@ -88,8 +90,11 @@ func (r imageReconciler) retryIfChanged(ctx context.Context, image *v1alpha1.Clu
 	case err != nil:
 		return ctrl.Result{}, err
 	case fingerprint != status.TriedWith:
+		if resting {
+			imagestate.Retained(image)
+		}
 		imagestate.RetryNow(image, now)
-	case len(credentials.SecretsOf(image, store)) > 0 && status.NextAttemptAt != nil:
+	case len(credentials.SecretsOf(image, store)) > 0 && status.NextAttemptAt != nil && status.Disuse == nil:
 		return ctrl.Result{RequeueAfter: secretPollInterval}, nil
 	}
 	return ctrl.Result{}, nil
