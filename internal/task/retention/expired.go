@@ -87,7 +87,8 @@ func busyRepositories(ctx context.Context, s *task.Store) (sets.Set[string], err
 
 // mayBeStored reports whether a wanted digest failed to export without a Job having found that the store lacks it.
 func mayBeStored(image *v1alpha1.ClusterImage) bool {
-	return image.Status.Phase == v1alpha1.PhaseFailed && strings.Contains(image.Spec.Image, "@") && image.Status.Disuse == nil &&
+	wanted := image.Status.Disuse == nil || image.Status.Disuse.Seconds == 0 // until time is counted, a template may name it
+	return image.Status.Phase == v1alpha1.PhaseFailed && strings.Contains(image.Spec.Image, "@") && wanted &&
 		!slices.Contains(reasonsAfterStoreLookup, kube.Ready(image.Status.Conditions).Reason)
 }
 
