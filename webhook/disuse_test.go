@@ -12,7 +12,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kubetest"
+	"github.com/imagevault/imagevault/internal/work"
 )
 
 func TestOnlyWhatNothingRefersToExpires(t *testing.T) {
@@ -63,4 +65,28 @@ func TestTimeWithoutAManagerDoesNotCount(t *testing.T) {
 	f.start()
 	disuse := kubetest.Await(t, f, record, func(record *v1alpha1.ClusterImage) bool { return record.Status.Disuse.Seconds > 2 }).Status.Disuse
 	require.False(t, disuse.Expired)
+}
+
+func TestFailedImageRestsOnlyWhileNoPodHasIt(t *testing.T) {
+	f := newFixture(t)
+	f.addPolicy("default", v1alpha1.ImagePolicySpec{})
+	const short, long = "a.test/short:1", "a.test/long:1"
+	pod := f.pod(short)
+	f.Add(t, pod, f.pod(long))
+	for _, image := range []string{long, short} {
+		kubetest.EditStatus(t, f, f.awaitRecord(image), func(record *v1alpha1.ClusterImage) {
+			record.Status.LastUsedAt, record.Status.Attempts = &metav1.Time{Time: time.Now().Add(-time.Minute)}, 5
+			imagestate.Failed(record, work.Fault{Reason: "Unauthorized", Message: "no"}, f.store.Status.ID, time.Now())
+		})
+	}
+	resting := func(record *v1alpha1.ClusterImage) bool { return imagestate.Resting(record, time.Now()) }
+	require.NoError(t, f.Delete(t.Context(), pod))
+	kubetest.Await(t, f, f.record(short), resting)
+	require.Nil(t, f.awaitRecord(long).Status.Disuse)
+
+	again := f.pod(short)
+	f.Add(t, again)
+	require.NoError(t, f.Delete(t.Context(), again))
+	woken := kubetest.Await(t, f, f.record(short), func(record *v1alpha1.ClusterImage) bool { return !resting(record) })
+	require.False(t, imagestate.FailedSinceLastUse(woken, time.Now()), "it is owed an attempt, although that pod is gone too")
 }

@@ -30,7 +30,7 @@ const failedLifetime = 24 * time.Hour
 // Setup adds the sweep, which runs on the leader.
 func Setup(mgr ctrl.Manager, watch *inventory.Watch) error {
 	s := &sweeper{cluster: watch.Inventory, client: mgr.GetClient(), live: mgr.GetAPIReader(), log: mgr.GetLogger().WithName("disuse")}
-	return errors.Join(watch.OnPod(s.podChanged), mgr.Add(leader.Repeat(watch, nil, time.Second, s.sweepIfDue)))
+	return errors.Join(setupFailedWatcher(mgr, watch), watch.OnPod(s.podChanged), mgr.Add(leader.Repeat(watch, nil, time.Second, s.sweepIfDue)))
 }
 
 // sweeper adds up the time between its own sweeps, so that time without a manager never counts as disuse.
