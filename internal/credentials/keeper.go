@@ -145,7 +145,7 @@ func (r *Reader) Forget(name string) {
 
 // DropExpired frees the copies and the cached Secrets that are too old to be used.
 func (r *Reader) DropExpired() {
-	r.secrets.Set(struct{}{}, nil, -time.Second) // this cache frees its expired entries only when it is written to
+	r.secrets.Set(struct{}{}, nil, 0) // this cache frees its expired entries only when it is written to
 	k := &r.kept
 	k.mutex.Lock()
 	defer k.mutex.Unlock()

@@ -76,7 +76,7 @@ func TestCopyStandsInOnlyForASecretThatIsGone(t *testing.T) {
 	s.clock.Step(2 * PauseRecheck)
 	s.reader.DropExpired()
 	require.Zero(t, s.reader.Kept())
-	require.Zero(t, s.reader.secrets.Len())
+	require.Equal(t, 1, s.reader.secrets.Len(), "only the empty entry that DropExpired writes is cached")
 }
 
 func TestDigestTakesOverTheCopyOfTheTagThatItRanUnder(t *testing.T) {
