@@ -23,8 +23,9 @@ func newPruneCommand() *cobra.Command {
 		Use:   "prune [--dry-run] [--force]",
 		Short: "Delete what nothing holds",
 		Long: `Delete the images that nothing holds, the layers that only they use, and abandoned uploads. A prune waits
-for running exports, and new ones wait for it. It can be interrupted and run again. It refuses if most of
-the store has lost its holds without being released, or if a snapshot would lose an image that it did not release.`,
+for running exports, and new ones wait a few seconds for it. It can be interrupted and run again. It refuses
+if most of the store has lost its holds without being released, or if a snapshot would lose an image
+that it did not release.`,
 		Example: `  imagevault prune --dry-run
   imagevault prune --store s3://images/prod`,
 		Args: noArguments,

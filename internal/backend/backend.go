@@ -43,6 +43,9 @@ type Object struct {
 	Key      string
 	Size     int64
 	Modified time.Time
+	// Version tells apart two contents of a key that have the same size and time. It is empty if the back
+	// end cannot.
+	Version string
 }
 
 // Unfinished is an upload that is either abandoned or still in progress. Its key is empty if the

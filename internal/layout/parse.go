@@ -135,6 +135,17 @@ func ParseCommitNotice(key string) (referenceMark string, ok bool) {
 // MarkRepository returns the repository hash in the key of a release mark, which must be valid.
 func MarkRepository(mark string) string { return mark[len(ReleaseMarksPrefix):][:hashLength] }
 
+// TagOfHistoryLink returns the key of the tag whose history has a link.
+func TagOfHistoryLink(link Key) string {
+	return RepositoriesPrefix + link.Repository + "/_manifests/tags/" + link.Tag + "/current/link"
+}
+
+// MarkDigest returns the digest in the key of a release mark or a commit notice, which must be valid.
+func MarkDigest(key string) digest.Digest {
+	parts := strings.Split(key, "-")
+	return digest.Digest(strings.Join(parts[len(parts)-2:], ":"))
+}
+
 // IsReleaseMark reports whether key is that of a release mark.
 func IsReleaseMark(key string) bool { return releaseMarkPattern.MatchString(key) }
 

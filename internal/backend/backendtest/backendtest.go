@@ -60,7 +60,7 @@ func NewGuardedBucket(t *testing.T) backend.S3 {
 	}
 }
 
-// LeastKeys creates keys with the sample policy for exporting, which cannot delete.
+// LeastKeys creates keys with the sample policy for exporting, which can delete only leases.
 func LeastKeys(t *testing.T, bucket string) lab.Keys {
 	t.Helper()
 	policy := samplePolicy(t, "s3-policy.json")

@@ -103,7 +103,7 @@ func (d *Backend) Scan(ctx context.Context, prefix string) iter.Seq2[backend.Obj
 				yield(backend.Object{}, d.wrap(err))
 				return
 			}
-			if !yield(backend.Object{Key: key, Size: info.Size(), Modified: info.ModTime()}, nil) {
+			if !yield(backend.Object{Key: key, Size: info.Size(), Modified: info.ModTime(), Version: version(info)}, nil) {
 				return
 			}
 		}
@@ -126,12 +126,16 @@ func (d *Backend) walk(ctx context.Context, prefix string, visit func(key string
 	})
 }
 
-// Delete implements backend.Backend. It also removes the directories that become empty.
+// Delete implements backend.Backend. It also removes the directories that become empty, except those
+// of the leases, which the next writer needs again.
 func (d *Backend) Delete(_ context.Context, key string) error {
 	if err := os.Remove(d.path(key)); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return d.wrap(err)
+	}
+	if strings.HasPrefix(key, layout.LeasesPrefix) {
+		return nil // one that a power cut brings back expires, so this needs no sync
 	}
 	parent := path.Dir(key)
 	for parent != "." && syscall.Rmdir(d.path(parent)) == nil { // unlike os.Remove, this spares a symbolic link

@@ -43,7 +43,7 @@ func (s *Backend) Scan(ctx context.Context, prefix string) iter.Seq2[backend.Obj
 					continue // web consoles create such objects to stand for folders
 				}
 				key := strings.TrimPrefix(object.Key, s.prefix)
-				if !yield(backend.Object{Key: key, Size: object.Size, Modified: object.LastModified}, nil) {
+				if !yield(backend.Object{Key: key, Size: object.Size, Modified: object.LastModified, Version: object.ETag}, nil) {
 					return
 				}
 			}

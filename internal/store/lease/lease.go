@@ -33,12 +33,12 @@ const (
 	renewInterval = 30 * time.Second
 	// requestTimeout covers all attempts at a request, so the last starts well within that margin.
 	requestTimeout = time.Minute
-	// maxWaitForWriters limits how long a prune waits for running exports. New exports wait for the
-	// prune meanwhile.
-	maxWaitForWriters = 30 * time.Minute
 
 	minPollInterval = 100 * time.Millisecond
 	maxPollInterval = 5 * time.Second
+
+	// held is the content of a lease that has not ended.
+	held = "held\n"
 )
 
 // Lease is one lease object, which is renewed in the background until End. Once it has lapsed or ended,
@@ -47,6 +47,10 @@ type Lease struct {
 	backend      backend.Backend
 	key          string
 	stopRenewing func()
+	// mayDelete reports whether the store is known to let this process delete leases and commit notices.
+	mayDelete func() bool
+	// guard is set if the store had no room for the lease. It must pass before each request.
+	guard func(context.Context) error
 
 	mutex   sync.Mutex
 	renewed time.Time // when the last successful renewal was sent
@@ -55,43 +59,11 @@ type Lease struct {
 	inDoubt bool
 }
 
-// ForPrune takes the lease of a prune, and waits until no writer is left. It also returns the store's
-// time at that moment. The reason of the error is Busy if another prune runs, or a writer takes too long.
-func ForPrune(ctx context.Context, b backend.Backend) (*Lease, time.Time, error) {
-	l, err := announce(ctx, b, layout.PruneLeasesPrefix)
-	if err != nil {
-		return nil, time.Time{}, err
-	}
-	now, err := l.waitUntilAlone(ctx)
-	if err != nil {
-		l.End(ctx)
-		return nil, time.Time{}, err
-	}
-	return l, now, nil
-}
-
-func (l *Lease) waitUntilAlone(ctx context.Context) (time.Time, error) {
-	now, pruning, err := l.seesPrune(ctx)
-	if err != nil {
-		return now, err
-	} else if pruning {
-		return now, backend.Errorf(Busy, "another prune is at work in %s: try again when it has ended, or %s after it died", l.backend, lifetime)
-	}
-	waitCtx, cancel := context.WithTimeout(ctx, maxWaitForWriters)
-	defer cancel()
-	defer waiting.Begin(ctx, "the exports to %s to end; the lease of one that was killed expires after %s", l.backend, lifetime)()
-	now, err = waitForNone(waitCtx, l.backend, layout.WriteLeasesPrefix, l.storeTime)
-	if err != nil && ctx.Err() == nil && errors.Is(waitCtx.Err(), context.DeadlineExceeded) {
-		return now, backend.Errorf(Busy, "an export to %s is still running after %s: try again when it has ended", l.backend, maxWaitForWriters)
-	}
-	return now, err
-}
-
 // forWriting takes a writer's lease. Prunes have priority: if one has announced itself, the writer ends
 // its own lease, waits for the prune, and starts again.
-func forWriting(ctx context.Context, b backend.Backend) (*Lease, error) {
+func forWriting(ctx context.Context, b backend.Backend, mayDelete func() bool) (*Lease, error) {
 	for {
-		l, err := announce(ctx, b, layout.WriteLeasesPrefix)
+		l, err := announce(ctx, b, layout.WriteLeasesPrefix, mayDelete)
 		if err != nil {
 			return nil, err
 		}
@@ -129,18 +101,18 @@ func (l *Lease) seesPrune(ctx context.Context) (now time.Time, pruning bool, err
 func waitForPrune(ctx context.Context, b backend.Backend, reading time.Time) error {
 	defer waiting.Begin(ctx, "a prune of %s to end; the lease of one that was killed expires after %s", b, lifetime)()
 	start := time.Now()
-	_, err := waitForNone(ctx, b, layout.PruneLeasesPrefix, func(context.Context) (time.Time, error) {
-		return reading.Add(time.Since(start)), nil
+	return poll(ctx, func() (bool, error) {
+		pruning, err := anyInForce(ctx, b, layout.PruneLeasesPrefix, "", reading.Add(time.Since(start)))
+		return !pruning, err
 	})
-	return err
 }
 
 // announce writes a new lease below prefix and starts renewing it.
-func announce(ctx context.Context, b backend.Backend, prefix string) (*Lease, error) {
+func announce(ctx context.Context, b backend.Backend, prefix string, mayDelete func() bool) (*Lease, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	l := &Lease{backend: b, key: prefix + rand.Text(), renewed: time.Now()}
+	l := &Lease{backend: b, key: prefix + rand.Text(), mayDelete: mayDelete, renewed: time.Now()}
 	if err := l.renew(ctx); err != nil {
 		return nil, err
 	}
@@ -165,7 +137,7 @@ func (l *Lease) renew(ctx context.Context) error {
 	if err := l.check(); err != nil {
 		return err
 	}
-	if _, err := uncancelled(ctx, func(ctx context.Context) error { return l.backend.Put(ctx, l.key, []byte("held\n")) }); err != nil {
+	if _, err := uncancelled(ctx, func(ctx context.Context) error { return l.backend.Put(ctx, l.key, []byte(held)) }); err != nil {
 		return err
 	}
 	if err := l.check(); err != nil { // if the request was slow, others may have seen the lease expire
@@ -198,6 +170,11 @@ func (l *Lease) Do(ctx context.Context, request func(context.Context) error) err
 	if err := l.check(); err != nil {
 		return err
 	}
+	if l.guard != nil {
+		if err := l.guard(ctx); err != nil {
+			return err
+		}
+	}
 	inDoubt, err := uncancelled(ctx, request)
 	l.mutex.Lock()
 	l.inDoubt = l.inDoubt || inDoubt
@@ -218,15 +195,23 @@ func (l *Lease) Ensure(ctx context.Context, entries ...objects.Entry) error {
 	return objects.Ensure(ctx, l.backend, l.Put, entries...)
 }
 
-// Delete deletes objects, each through Do.
-func (l *Lease) Delete(ctx context.Context, keys []string) error {
-	return objects.Parallel(ctx, len(keys), func(ctx context.Context, i int) error {
-		return l.Do(ctx, func(ctx context.Context) error { return l.backend.Delete(ctx, keys[i]) })
-	})
+// Delete deletes an object through Do.
+func (l *Lease) Delete(ctx context.Context, key string) error {
+	return l.Do(ctx, func(ctx context.Context) error { return l.backend.Delete(ctx, key) })
 }
 
-// End ends the lease by emptying its object, which needs no right to delete. If that fails, or an
-// earlier request may still take effect, the lease is left to expire.
+// Clear ends a commit notice through Do. It deletes the object, or empties it if it may not.
+func (l *Lease) Clear(ctx context.Context, key string) error {
+	if l.mayDelete() {
+		if err := l.Delete(ctx, key); err == nil {
+			return nil
+		}
+	}
+	return l.Put(ctx, key, nil)
+}
+
+// End ends the lease by deleting its object, or by emptying it if it may not. If that fails, or an earlier
+// request may still take effect, the lease is left to expire.
 func (l *Lease) End(ctx context.Context) {
 	l.stopRenewing()
 	l.mutex.Lock()
@@ -238,6 +223,11 @@ func (l *Lease) End(ctx context.Context) {
 	}
 	if ctx.Err() != nil {
 		ctx = backend.WithPatience(context.WithoutCancel(ctx), backend.Brief)
+	}
+	if l.mayDelete() {
+		if _, err := uncancelled(ctx, func(ctx context.Context) error { return l.backend.Delete(ctx, l.key) }); err == nil || fault.ReasonOf(err) == backend.Unreachable {
+			return
+		}
 	}
 	_, _ = uncancelled(ctx, func(ctx context.Context) error { return l.backend.Put(ctx, l.key, nil) })
 }
@@ -274,18 +264,14 @@ func anyInForce(ctx context.Context, b backend.Backend, prefix, own string, now 
 	return false, nil
 }
 
-// waitForNone polls until no lease below prefix is in force, and returns the store's time.
-func waitForNone(ctx context.Context, b backend.Backend, prefix string, storeTime func(context.Context) (time.Time, error)) (time.Time, error) {
-	for interval := minPollInterval; ; interval = min(2*interval, maxPollInterval) {
-		now, err := storeTime(ctx)
-		if err != nil {
-			return now, err
+// poll calls done until it returns true or an error. The intervals grow with the wait, and add an eighth to it at most.
+func poll(ctx context.Context, done func() (bool, error)) error {
+	for start := time.Now(); ; {
+		if done, err := done(); err != nil || done {
+			return err
 		}
-		if found, err := anyInForce(ctx, b, prefix, "", now); err != nil || !found {
-			return now, err
-		}
-		if err := waiting.Sleep(ctx, interval); err != nil {
-			return now, err
+		if err := waiting.Sleep(ctx, min(max(time.Since(start)/8, minPollInterval), maxPollInterval)); err != nil {
+			return err
 		}
 	}
 }

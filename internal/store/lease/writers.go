@@ -2,15 +2,24 @@ package lease
 
 import (
 	"context"
+	"crypto/rand"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/layout"
 )
 
-// joinWindow is how long after it was granted a lease accepts more writers. Later writers take a new
-// lease and so look for a prune again. Otherwise a steady stream of them could starve it.
-const joinWindow = 30 * time.Second
+const (
+	// joinWindow is how long after it was granted a lease accepts more writers.
+	joinWindow = 30 * time.Second
+	// lookInterval is how often writers that join a lease look for a prune. Once there is one, later writers
+	// take a new lease and so wait for it. Otherwise a steady stream of them would outlast its patience.
+	lookInterval = 500 * time.Millisecond
+	// maxWaitForRight limits how long the end of a lease waits to learn whether it may delete.
+	maxWaitForRight = time.Second
+)
 
 // Writers lets the concurrent writers of one process share a lease, since each lease costs three requests.
 type Writers struct {
@@ -18,10 +27,16 @@ type Writers struct {
 
 	mutex  sync.Mutex
 	newest *sharedLease
+	// mayDelete is nil until the first lease.
+	mayDelete func() bool
 }
 
 type sharedLease struct {
-	users  int // guarded by Writers.mutex
+	// These are guarded by Writers.mutex.
+	users             int
+	looked            time.Time
+	looking, sawPrune bool
+
 	cancel context.CancelFunc
 	ready  chan struct{}
 	// These are set before ready is closed.
@@ -52,6 +67,9 @@ func (w *Writers) Run(ctx context.Context, work func(*Lease) error) error {
 func (w *Writers) join(ctx context.Context) *sharedLease {
 	w.mutex.Lock()
 	defer w.mutex.Unlock()
+	if w.mayDelete == nil {
+		w.mayDelete = tryDeleting(ctx, w.backend)
+	}
 	if w.newest == nil || !w.newest.joinable() {
 		// The lease must outlive the caller that started it, if others have joined.
 		ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
@@ -59,12 +77,42 @@ func (w *Writers) join(ctx context.Context) *sharedLease {
 		w.newest = shared
 		go func() {
 			defer close(shared.ready)
-			shared.lease, shared.err = forWriting(ctx, w.backend)
+			shared.lease, shared.err = forWriting(ctx, w.backend, w.mayDelete)
 			shared.granted = time.Now()
 		}()
+	} else if w.newest.dueToLook() {
+		w.newest.looking = true
+		go w.lookForPrune(context.WithoutCancel(ctx), w.newest)
 	}
 	w.newest.users++
 	return w.newest
+}
+
+// lookForPrune runs in the background, since the lease protects its writers whatever the answer is.
+func (w *Writers) lookForPrune(ctx context.Context, shared *sharedLease) {
+	_, pruning, err := shared.lease.seesPrune(backend.WithPatience(ctx, backend.Brief))
+	w.mutex.Lock()
+	defer w.mutex.Unlock()
+	shared.looked, shared.looking, shared.sawPrune = time.Now(), false, err == nil && pruning
+}
+
+// tryDeleting deletes a lease that does not exist, in the background, and returns a function that tells
+// whether that was allowed. So keys without that right cost a writer no round trip.
+func tryDeleting(ctx context.Context, b backend.Backend) (allowed func() bool) {
+	var deleted atomic.Bool
+	known := make(chan struct{})
+	go func() {
+		defer close(known)
+		deleted.Store(b.Delete(backend.WithPatience(context.WithoutCancel(ctx), backend.Brief), layout.WriteLeasesPrefix+rand.Text()) == nil)
+	}()
+	deadline := time.Now().Add(maxWaitForRight)
+	return func() bool {
+		select {
+		case <-known:
+		case <-time.After(time.Until(deadline)):
+		}
+		return deleted.Load()
+	}
 }
 
 func (w *Writers) leave(ctx context.Context, shared *sharedLease) {
@@ -85,8 +133,17 @@ func (w *Writers) leave(ctx context.Context, shared *sharedLease) {
 func (s *sharedLease) joinable() bool {
 	select {
 	case <-s.ready:
-		return s.users > 0 && s.err == nil && time.Since(s.granted) < joinWindow
+		return s.users > 0 && s.err == nil && !s.sawPrune && time.Since(s.granted) < joinWindow
 	default:
 		return s.users > 0
+	}
+}
+
+func (s *sharedLease) dueToLook() bool {
+	select {
+	case <-s.ready:
+		return s.err == nil && !s.looking && min(time.Since(s.granted), time.Since(s.looked)) >= lookInterval
+	default:
+		return false
 	}
 }

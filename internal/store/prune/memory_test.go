@@ -3,6 +3,8 @@ package prune_test
 import (
 	"bytes"
 	"context"
+	"fmt"
+	"hash/crc32"
 	"io"
 	"iter"
 	"maps"
@@ -101,7 +103,7 @@ func (c *client) Scan(ctx context.Context, prefix string) iter.Seq2[backend.Obje
 		err := c.call(ctx, "list "+prefix, func(objects map[string]memoryObject) {
 			for key, object := range objects {
 				if strings.HasPrefix(key, prefix) {
-					found = append(found, backend.Object{Key: key, Size: int64(len(object.data)), Modified: object.modified})
+					found = append(found, backend.Object{Key: key, Size: int64(len(object.data)), Modified: object.modified, Version: fmt.Sprint(crc32.ChecksumIEEE(object.data))})
 				}
 			}
 		})

@@ -2,12 +2,7 @@ package prune
 
 import (
 	"context"
-	"errors"
-	"hash/maphash"
-	"maps"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -16,8 +11,6 @@ import (
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/store"
-	"github.com/imagevault/imagevault/internal/store/internal/objects"
-	"github.com/imagevault/imagevault/internal/store/lease"
 	"github.com/imagevault/imagevault/internal/store/recovery"
 )
 
@@ -28,22 +21,22 @@ const abandonedAfter = time.Hour
 // planner sorts the keys of a store into garbage and the rest.
 type planner struct {
 	Garbage
-	now time.Time
 	// lostBlobs are the blobs and manifests of the lost images.
 	lostBlobs map[digest.Digest]bool
 	// keptTags are the tags that exist and stay.
 	keptTags []imageref.Ref
-	// found has the first object of each damage mark whose blob stays, and repaired the second of any.
-	found    []string
-	repaired map[string]bool
+	// found has the first object of each damage mark whose blob stays.
+	found []string
 }
 
-func findGarbage(ctx context.Context, s *store.Store, now time.Time, released []store.Hold) (_ *Garbage, err error) {
-	p := &planner{Garbage: Garbage{backend: s.Backend()}, now: now, repaired: map[string]bool{}}
-	if p.reachable, err = findReachable(ctx, s, released); err != nil {
+// findGarbage takes no lease, so what a running export has written so far counts as garbage. The released
+// holds count as gone, and the unwritten release marks as present.
+func findGarbage(ctx context.Context, s *store.Store, released []store.Hold, unwritten []string) (_ *Garbage, err error) {
+	p := &planner{Garbage: Garbage{backend: s.Backend(), reachable: newReachable(s, released), repaired: map[string]bool{}}}
+	if err := p.reachable.update(ctx); err != nil {
 		return nil, err
 	}
-	if p.audit, err = recovery.RunAudit(ctx, s); err != nil {
+	if p.audit, err = recovery.RunAudit(ctx, s, unwritten...); err != nil {
 		return nil, err
 	}
 	if p.lostBlobs, err = p.audit.LostBlobs(ctx); err != nil {
@@ -61,9 +54,7 @@ func findGarbage(ctx context.Context, s *store.Store, now time.Time, released []
 	}
 	p.addRepairedMarks()
 	p.UploadsError = p.addUploads(ctx)
-	if p.Moved, err = p.tagsToMove(ctx); err != nil {
-		return nil, err
-	}
+	p.Moved = p.tagsToMove()
 	if p.Listed, err = p.audit.SnapshotLosses(ctx, p.unlinked()); err != nil {
 		return nil, err
 	}
@@ -82,18 +73,10 @@ func (p *planner) classify(object backend.Object) {
 		}
 		return
 	}
-	p.keys[key.Kind] = append(p.keys[key.Kind], object.Key)
-	switch key.Kind {
-	case layout.KindTagLink:
-		p.Tags = append(p.Tags, key.Repository+":"+key.Tag)
-	case layout.KindManifestLink:
-		p.Manifests = append(p.Manifests, key.Repository+"@"+key.Digest.String())
-	case layout.KindBlob:
-		p.Blobs++
-		p.Bytes += object.Size
-		if p.lostBlobs[key.Digest] {
-			p.lostBytes += object.Size
-		}
+	p.objects[key.Kind] = append(p.objects[key.Kind], object)
+	p.count(key, object)
+	if key.Kind == layout.KindBlob && p.lostBlobs[key.Digest] {
+		p.lostBytes += object.Size
 	}
 }
 
@@ -107,9 +90,9 @@ func (p *planner) keep(key layout.Key, object backend.Object) bool {
 		}
 		return true
 	case key.Kind == layout.KindTagLink:
-		newest, held := p.reachable.tags[object.Key]
+		newest, held := p.reachable.newest(object.Key)
 		if held {
-			p.keptTags = append(p.keptTags, newest.ref)
+			p.keptTags = append(p.keptTags, newest)
 		}
 		return held
 	case key.Kind == layout.KindOrigin:
@@ -124,7 +107,7 @@ func (p *planner) keep(key layout.Key, object backend.Object) bool {
 		p.repaired[object.Key] = true
 		return true
 	case key.Kind == layout.KindLease:
-		return lease.InForce(object, p.now)
+		return false // the sweep, which knows the store's time, keeps those in force
 	}
 	return p.reachable.has(object.Key)
 }
@@ -132,11 +115,13 @@ func (p *planner) keep(key layout.Key, object backend.Object) bool {
 // addRepairedMarks adds both objects of each damage mark that has been repaired.
 func (p *planner) addRepairedMarks() {
 	for _, key := range p.found {
-		if p.repaired[strings.TrimSuffix(key, layout.FoundSuffix)+layout.RepairedSuffix] {
-			p.keys[layout.KindDamageFound] = append(p.keys[layout.KindDamageFound], key)
+		if p.isRepaired(key) {
+			p.objects[layout.KindDamageFound] = append(p.objects[layout.KindDamageFound], backend.Object{Key: key})
 		}
 	}
-	p.keys[layout.KindDamageRepaired] = slices.Collect(maps.Keys(p.repaired))
+	for key := range p.repaired {
+		p.objects[layout.KindDamageRepaired] = append(p.objects[layout.KindDamageRepaired], backend.Object{Key: key})
+	}
 }
 
 func (p *planner) addUploads(ctx context.Context) error {
@@ -144,9 +129,9 @@ func (p *planner) addUploads(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		// Blobs are written under a lease, so with no writer left their uploads are abandoned.
+		// Blobs are written under a lease, so by the time of a turn these uploads are complete or abandoned.
 		key, known := layout.Parse(upload.Key)
-		if known && key.Kind == layout.KindBlob || upload.Key == "" && p.now.Sub(upload.Modified) > abandonedAfter {
+		if known && key.Kind == layout.KindBlob || upload.Key == "" && time.Since(upload.Modified) > abandonedAfter {
 			p.Uploads = append(p.Uploads, upload)
 			p.Bytes += upload.Size
 		}
@@ -155,92 +140,10 @@ func (p *planner) addUploads(ctx context.Context) error {
 }
 
 // tagsToMove returns the kept tags that point to a digest which is no longer held under that tag.
-func (p *planner) tagsToMove(ctx context.Context) ([]imageref.Ref, error) {
-	tags := p.keptTags
-	err := objects.Parallel(ctx, len(tags), func(ctx context.Context, i int) error {
-		link, err := objects.Read(ctx, p.backend, layout.TagLink(tags[i]))
-		if errors.Is(err, store.ErrNotFound) {
-			return nil
-		}
-		if d := digest.Digest(link); d.Validate() == nil && p.reachable.has(layout.TagHistoryLink(tags[i], d)) {
-			tags[i] = imageref.Ref{} // it stays where it is
-		}
-		return err
+func (p *planner) tagsToMove() []imageref.Ref {
+	tagged := p.audit.Tagged()
+	return slices.DeleteFunc(p.keptTags, func(tag imageref.Ref) bool {
+		d, exists := tagged[layout.TagLink(tag)]
+		return !exists || p.reachable.holdsUnder(tag, d)
 	})
-	return slices.DeleteFunc(tags, func(tag imageref.Ref) bool { return tag.Tag == "" }), err
-}
-
-// reachable is the set of keys that the holds keep, with the release marks of the held images.
-type reachable struct {
-	mutex sync.Mutex
-	seed  maphash.Seed
-	// hashes stand for keys, to save memory. A collision only keeps some garbage until the next prune.
-	hashes map[uint64]struct{}
-	// tags maps each tag's key to the digest that the newest hold gave it.
-	tags map[string]heldTag
-}
-
-type heldTag struct {
-	// ref has both the tag and its digest.
-	ref  imageref.Ref
-	time time.Time
-}
-
-// findReachable fails unless it can read every hold and all of their manifests. Blobs are shared by the
-// whole store, so a damaged hold might reach any of them.
-func findReachable(ctx context.Context, s *store.Store, released []store.Hold) (*reachable, error) {
-	holds, err := s.Holds(ctx)
-	if store.Lacks(err) {
-		return nil, backend.Errorf(store.Damaged, "nothing can be pruned while a hold is damaged: %w", err)
-	} else if err != nil {
-		return nil, err
-	}
-	skipped := map[string]bool{}
-	for _, hold := range released {
-		skipped[hold.Key()] = true
-	}
-	r := &reachable{seed: maphash.MakeSeed(), hashes: map[uint64]struct{}{}, tags: map[string]heldTag{}}
-	return r, objects.Parallel(ctx, len(holds), func(ctx context.Context, i int) error {
-		hold := holds[i]
-		if skipped[hold.Key()] {
-			return nil
-		}
-		contents, err := s.Reach(ctx, hold)
-		if store.Lacks(err) {
-			return backend.Errorf(store.Damaged, "nothing can be pruned until %s, held by %q, is exported again or forgotten: %w", hold.Reference, hold.Holder, err)
-		}
-		r.addHold(hold, contents)
-		return err
-	})
-}
-
-func (r *reachable) addHold(hold store.Hold, contents store.Contents) {
-	r.mutex.Lock()
-	defer r.mutex.Unlock()
-	for _, mark := range hold.ID().ReleaseMarks() {
-		r.add(mark)
-	}
-	for _, m := range contents.Manifests {
-		r.add(layout.Blob(m.Digest))
-		r.add(layout.ManifestLink(hold.Reference, m.Digest))
-	}
-	for _, blob := range contents.Blobs {
-		r.add(layout.Blob(blob.Digest))
-		r.add(layout.BlobLink(hold.Reference, blob.Digest))
-	}
-	for tag, d := range contents.Tags {
-		tagged := imageref.Ref{Host: hold.Reference.Host, Path: hold.Reference.Path, Tag: tag, Digest: d}
-		r.add(layout.TagHistoryLink(tagged, d))
-		key := layout.TagLink(tagged)
-		if newest, held := r.tags[key]; !held || hold.Time.After(newest.time) {
-			r.tags[key] = heldTag{tagged, hold.Time}
-		}
-	}
-}
-
-func (r *reachable) add(key string) { r.hashes[maphash.String(r.seed, key)] = struct{}{} }
-
-func (r *reachable) has(key string) bool {
-	_, found := r.hashes[maphash.String(r.seed, key)]
-	return found
 }

@@ -1,19 +1,17 @@
 // Package prune deletes from a store whatever no hold reaches. It first makes a plan, the Garbage, which
-// also serves a dry run, and then carries it out under a lease that keeps writers away.
+// also serves a dry run, and then carries it out in short turns, each under a lease that keeps writers away.
 package prune
 
 import (
 	"context"
 	"slices"
-	"time"
+	"strings"
 
 	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/store"
-	"github.com/imagevault/imagevault/internal/store/internal/objects"
-	"github.com/imagevault/imagevault/internal/store/internal/scan"
 	"github.com/imagevault/imagevault/internal/store/lease"
 	"github.com/imagevault/imagevault/internal/store/recovery"
 )
@@ -21,44 +19,52 @@ import (
 // HoldsLost is the reason for refusing a prune that would delete images which nobody released.
 const HoldsLost fault.Reason = "HoldsLost"
 
-// Run prunes a store and returns what it deleted. It waits for running writers, and new ones wait for it.
+// Run prunes a store and returns what it deleted. It waits for running writers, and new ones wait for one turn.
 // It may be interrupted at any point and run again. If the plan has a Refusal, it deletes nothing and
 // returns that.
 func Run(ctx context.Context, s *store.Store) (*Garbage, error) {
-	return run(ctx, s, (*Garbage).Refusal)
+	return run(ctx, s, (*Garbage).Refusal, nil)
 }
 
 // Force is like Run, but ignores a Refusal.
 func Force(ctx context.Context, s *store.Store) (*Garbage, error) {
-	return run(ctx, s, func(*Garbage) error { return nil })
+	return run(ctx, s, func(*Garbage) error { return nil }, nil)
 }
 
 // Plan returns what Run would delete if the given holds were released first. It writes nothing and takes
 // no lease, so what a running export has written so far counts as garbage too.
 func Plan(ctx context.Context, s *store.Store, released ...store.Hold) (*Garbage, error) {
-	return findGarbage(ctx, s, time.Now(), released)
+	return findGarbage(ctx, s, released, nil)
 }
 
-func run(ctx context.Context, s *store.Store, approve func(*Garbage) error) (*Garbage, error) {
-	l, now, err := lease.ForPrune(ctx, s.Backend())
-	if err != nil {
-		return nil, err
+func run(ctx context.Context, s *store.Store, approve func(*Garbage) error, unwritten []string) (*Garbage, error) {
+	turns := lease.NewTurns(s.Backend())
+	for again := false; ; again = true {
+		unheld, err := watchUnheld(ctx, s.Backend())
+		if err != nil {
+			return nil, err
+		}
+		plan, err := findGarbage(ctx, s, nil, unwritten)
+		if err != nil {
+			return nil, err
+		}
+		refusal := approve(plan)
+		if refusal == nil {
+			return sweep(ctx, plan, unheld, turns)
+		} else if again {
+			return nil, refusal
+		}
+		// An earlier version's export writes no commit notice, so its image looks lost until it has ended.
+		if err := turns.Take(ctx, func(lease.Turn) error { return plan.reachable.update(ctx) }); err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(plan.Lost, plan.nowHeld) {
+			return nil, refusal
+		}
 	}
-	defer l.End(ctx)
-	garbage, err := findGarbage(ctx, s, now, nil)
-	if err != nil {
-		return nil, err
-	}
-	if err := approve(garbage); err != nil {
-		return nil, err
-	}
-	if err := garbage.sweep(ctx, l); err != nil {
-		return nil, err
-	}
-	return garbage, garbage.UploadsError
 }
 
-// Garbage is the plan of a prune: everything that no hold reaches.
+// Garbage is what no hold reaches: the plan of a prune, or the part of it that was carried out.
 type Garbage struct {
 	// Manifests and Tags are unlinked from their repositories. They are references with stored names.
 	Manifests, Tags []string
@@ -78,9 +84,11 @@ type Garbage struct {
 	Listed []recovery.LostSnapshotHold
 
 	backend   backend.Backend
-	keys      [layout.NumKinds][]string
+	objects   [layout.NumKinds][]backend.Object
 	reachable *reachable
 	audit     *recovery.Audit
+	// repaired has the second object of each damage mark that has one.
+	repaired map[string]bool
 	// lostBytes is the size of the blobs that only lost images need, and heldBytes of those that stay.
 	lostBytes, heldBytes int64
 }
@@ -104,50 +112,27 @@ func (g *Garbage) Refusal() error {
 // unlinked returns the keys of the manifest links that the prune deletes.
 func (g *Garbage) unlinked() map[string]bool {
 	unlinked := map[string]bool{}
-	for _, key := range g.keys[layout.KindManifestLink] {
-		unlinked[key] = true
+	for _, link := range g.objects[layout.KindManifestLink] {
+		unlinked[link.Key] = true
 	}
 	return unlinked
 }
 
-// sweep carries out the plan. It deletes links before their targets, so that an interruption leaves
-// nothing dangling.
-func (g *Garbage) sweep(ctx context.Context, l *lease.Lease) error {
-	// Mark the manifests as released first. Otherwise, after an interruption, a platform whose index is
-	// gone would look like an image that has lost its hold.
-	marks := g.audit.MissingMarks(g.unlinked())
-	err := objects.Parallel(ctx, len(marks), func(ctx context.Context, i int) error { return putReleaseMark(ctx, l, marks[i]) })
-	if err != nil {
-		return err
+// count adds an object to the fields that users see.
+func (g *Garbage) count(key layout.Key, object backend.Object) {
+	switch key.Kind {
+	case layout.KindTagLink:
+		g.Tags = append(g.Tags, key.Repository+":"+key.Tag)
+	case layout.KindManifestLink:
+		g.Manifests = append(g.Manifests, key.Repository+"@"+key.Digest.String())
+	case layout.KindBlob:
+		g.Blobs++
+		g.Bytes += object.Size
 	}
-	for _, tag := range g.Moved {
-		if err := l.Ensure(ctx, objects.TagLinks(tag, tag.Digest)...); err != nil {
-			return err
-		}
-	}
-	for _, keys := range g.keys {
-		if err := l.Delete(ctx, keys); err != nil {
-			return err
-		}
-	}
-	if err := g.deleteReleaseMarks(ctx, l, marks); err != nil {
-		return err
-	}
-	return objects.Parallel(ctx, len(g.Uploads), func(ctx context.Context, i int) error { return l.Do(ctx, g.Uploads[i].Discard) })
 }
 
-// deleteReleaseMarks deletes the marks that the audit found and those that the sweep added, since the
-// links that they explained are gone. A release takes no lease, so it may have marked an image that this
-// prune still saw as held and kept. Such a mark is written again.
-func (g *Garbage) deleteReleaseMarks(ctx context.Context, l *lease.Lease, added []string) error {
-	marks := slices.Compact(slices.Sorted(slices.Values(slices.Concat(g.audit.Marks, added))))
-	if err := l.Delete(ctx, marks); err != nil {
-		return err
-	}
-	ofKept := slices.DeleteFunc(marks, func(mark string) bool { return !g.reachable.has(mark) })
-	return scan.EachUnheld(ctx, g.backend, ofKept, nil, func(ctx context.Context, mark string) error { return putReleaseMark(ctx, l, mark) })
-}
+func (g *Garbage) nowHeld(image recovery.LostImage) bool { return g.reachable.has(image.Mark()) }
 
-func putReleaseMark(ctx context.Context, l *lease.Lease, mark string) error {
-	return objects.IgnoreFull(l.Put(ctx, mark, nil))
+func (g *Garbage) isRepaired(found string) bool {
+	return g.repaired[strings.TrimSuffix(found, layout.FoundSuffix)+layout.RepairedSuffix]
 }

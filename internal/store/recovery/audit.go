@@ -26,7 +26,7 @@ import (
 
 // HarmlessLossHint ends a message about lost holds. It names the harmless causes that look the same.
 const HarmlessLossHint = "the cause may be harmless, since a forget by an earlier version looks the same, " +
-	"as does a store that was copied without its modification times"
+	"as does a store that was copied without its modification times, or a forget in a full store"
 
 // maxCommitDuration is how long after its commit notice an export may still write a link.
 const maxCommitDuration = time.Hour
@@ -54,8 +54,8 @@ func (l LostImage) String() string {
 	return l.Reference.String() + " " + l.Digest.String()
 }
 
-// mark returns the release mark that releasing the image would have written.
-func (l LostImage) mark() string {
+// Mark returns the release mark that releasing the image would have written.
+func (l LostImage) Mark() string {
 	if l.link.Tag != "" {
 		return l.repository.ID(l.link).ReferenceMark()
 	}
@@ -87,15 +87,21 @@ type Audit struct {
 	// held, released and interrupted are indexed by the key of a release mark. Each time is that of the
 	// newest link that the record explains. A newer link may come from an export by an older version,
 	// which does not update these records.
-	held                  map[string]bool
+	held, unwritten       map[string]bool
 	released, interrupted map[string]time.Time
 }
 
 // RunAudit audits a store and writes nothing. It needs no lease, because of the order in which it reads:
 // commit notices, holds, and then release marks. A release writes its mark before it deletes the hold,
-// and an export writes its hold before it empties its commit notice.
-func RunAudit(ctx context.Context, s *store.Store) (_ *Audit, err error) {
+// and an export writes its hold before it ends its commit notice.
+//
+// The unwritten release marks are those that the caller found no room for. They count as present.
+func RunAudit(ctx context.Context, s *store.Store, unwritten ...string) (_ *Audit, err error) {
 	a := &Audit{store: s, held: map[string]bool{}, released: map[string]time.Time{}, interrupted: map[string]time.Time{}}
+	a.unwritten = map[string]bool{}
+	for _, mark := range unwritten {
+		a.unwritten[mark] = true
+	}
 	if a.repositories, err = scan.Repositories(ctx, s.Backend(), layout.RepositoriesPrefix); err != nil {
 		return nil, err
 	}
@@ -135,6 +141,17 @@ func (a *Audit) readTags(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+// Tagged returns the content of each tag's current link, by its key.
+func (a *Audit) Tagged() map[string]digest.Digest {
+	tagged := map[string]digest.Digest{}
+	for _, r := range a.repositories {
+		for _, link := range r.Tags {
+			tagged[link.Key] = link.Digest
+		}
+	}
+	return tagged
 }
 
 func (a *Audit) readNotices(ctx context.Context) error {
@@ -205,7 +222,7 @@ func (a *Audit) isReleased(mark string, link scan.Link) bool {
 // explains reports whether a link is held, was released, or belongs to an interrupted export.
 func (a *Audit) explains(mark string, link scan.Link) bool {
 	until, interrupted := a.interrupted[mark]
-	return a.held[mark] || a.isReleased(mark, link) || interrupted && !link.Written.After(until)
+	return a.held[mark] || a.unwritten[mark] || a.isReleased(mark, link) || interrupted && !link.Written.After(until)
 }
 
 func (a *Audit) findLost(ctx context.Context) error {
@@ -239,7 +256,7 @@ func (a *Audit) findLost(ctx context.Context) error {
 func (a *Audit) MissingMarks(unlinked map[string]bool) []string {
 	var marks []string
 	for _, image := range a.Lost {
-		marks = append(marks, image.mark())
+		marks = append(marks, image.Mark())
 	}
 	for _, repository := range a.repositories {
 		for _, link := range repository.Manifests {
@@ -258,9 +275,14 @@ func (a *Audit) LostBlobs(ctx context.Context) (map[digest.Digest]bool, error) {
 	for _, image := range a.Lost {
 		roots = append(roots, image.Digest)
 	}
+	return Contents(ctx, a.store.Backend(), roots)
+}
+
+// Contents returns the digests of some manifests and of all that they refer to, as far as that can be read.
+func Contents(ctx context.Context, b backend.Backend, roots []digest.Digest) (map[digest.Digest]bool, error) {
 	manifests := map[digest.Digest]bool{}
 	blobs := map[digest.Digest]bool{}
-	_, err := walkManifests(ctx, a.store.Backend(), roots, manifests, func(_ digest.Digest, m *manifest.Manifest) (children []digest.Digest) {
+	_, err := walkManifests(ctx, b, roots, manifests, func(_ digest.Digest, m *manifest.Manifest) (children []digest.Digest) {
 		for _, blob := range m.Blobs {
 			blobs[blob.Digest] = true
 		}
