@@ -130,7 +130,7 @@ func (w *Writer) commit(ctx context.Context, hold Hold, contents Contents, putHo
 		}
 	}
 	if addsLink || sizes[id.CommitNotice()] > 0 {
-		return w.lease.Put(ctx, id.CommitNotice(), nil)
+		return w.lease.Clear(ctx, id.CommitNotice())
 	}
 	return nil
 }
