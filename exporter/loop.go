@@ -225,19 +225,19 @@ func (r *storeReconcile) slots() task.Slots {
 	case !s.Ready():
 		return task.Slots{FreeWhileNotReady: free}
 	case s.Spec.MaxConcurrentJobs > 1:
-		return task.Slots{Free: free, Reserved: 1}
+		return task.Slots{Free: free, Reserved: 1, Preemptible: free == 0 && len(s.ActiveWith(task.Prunes)) > 0}
 	}
-	return task.Slots{Free: free, Preemptible: len(s.Active) == 1 && len(s.ActiveWith(task.Preemptible)) == 1}
+	return task.Slots{Free: free, Preemptible: len(s.Active) == 1 && len(s.ActiveWith(task.Preemptible, task.Prunes)) == 1}
 }
 
-// preempt deletes the store's only Job. Its Task plans it again later.
+// preempt deletes the store's prune, or else its only Job. Its Task plans it again later.
 func (r *storeReconcile) preempt(ctx context.Context) error {
-	job := r.store.Active[0]
+	job := append(r.store.ActiveWith(task.Prunes), r.store.Active...)[0]
 	if err := r.jobs.Delete(ctx, job); err != nil {
 		return err
 	}
-	ctrl.LoggerFrom(ctx).Info("Stopped a Job to free the only slot", "job", job.Name(), "kind", job.Kind())
-	r.store.Active = nil
+	ctrl.LoggerFrom(ctx).Info("Stopped a Job to free a slot", "job", job.Name(), "kind", job.Kind())
+	r.store.Active = slices.DeleteFunc(r.store.Active, func(active *jobs.Job) bool { return active == job })
 	return nil
 }
 

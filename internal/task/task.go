@@ -73,7 +73,7 @@ type Slots struct {
 	Reserved int
 	// FreeWhileNotReady takes the place of Free while the store is not ready.
 	FreeWhileNotReady int
-	// Preemptible says that the store's only slot has a Job which an Urgent Plan would stop.
+	// Preemptible says that no slot is free, and that one has a Job which an Urgent Plan would stop.
 	Preemptible bool
 }
 

@@ -49,7 +49,11 @@ func (*Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (plan ta
 		return task.Plan{}, err
 	}
 	if slots.Free <= 0 {
-		plan.Urgent = slots.Preemptible && slices.ContainsFunc(queue.Due(waiting, &s.Timer), queue.Item.Urgent)
+		urgent := queue.Item.Urgent
+		if len(s.ActiveWith(task.Prunes)) > 0 { // a prune that any new image could stop might never end
+			urgent = func(item queue.Item) bool { return item.Image.Awaited(s.Now) }
+		}
+		plan.Urgent = slots.Preemptible && slices.ContainsFunc(queue.Due(waiting, &s.Timer), urgent)
 		return plan, nil
 	}
 	for _, batch := range queue.Batches(queue.Due(waiting, &s.Timer), shares, slots.Free, slots.Reserved, s.Now) {
