@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -73,13 +74,19 @@ func Probed(store *v1alpha1.ImageStore, id, fingerprint string, now time.Time) {
 	SetReady(store, metav1.ConditionTrue, "Probed", "A Job wrote to the store and read it back.", now)
 }
 
-// Failed stops all other Jobs until a probe succeeds. Probes get rarer the longer the fault lasts.
+// Failed stops all other Jobs, except those that free a full store, until a probe succeeds. Probes get rarer the longer the fault lasts.
 func Failed(store *v1alpha1.ImageStore, fault work.Fault, fingerprint string, now time.Time) {
 	status := &store.Status
 	SetReady(store, metav1.ConditionFalse, fault.Reason, fault.Message, now)
 	failingFor := now.Sub(kube.Ready(status.Conditions).LastTransitionTime.Time)
 	status.ProbedSettings = fingerprint
 	status.NextProbeAt = &metav1.Time{Time: now.Add(min(max(failingFor/2, shortestProbeDelay), longestProbeDelay))}
+}
+
+// Full reports whether the store is not ready only because it has no room. Jobs can then still delete from it.
+func Full(store *v1alpha1.ImageStore) bool {
+	ready := kube.Ready(store.Status.Conditions)
+	return ready.Reason == string(backend.Full) && store.Status.ID != "" && !store.Ready()
 }
 
 // Pause keeps credentials away from a registry that has limited their rate. It shortens no pause.

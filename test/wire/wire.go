@@ -46,6 +46,7 @@ type Order struct {
 	Platforms  []string         `json:"platforms,omitempty"`
 	Images     []Image          `json:"images,omitempty"`
 	Everything bool             `json:"everything,omitempty"`
+	Full       bool             `json:"full,omitempty"`
 	Snapshot   *Snapshot        `json:"snapshot,omitempty"`
 }
 

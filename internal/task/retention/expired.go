@@ -15,6 +15,7 @@ import (
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/storestate"
 	"github.com/imagevault/imagevault/internal/task"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -77,7 +78,12 @@ func snapshotUnderWay(ctx context.Context, s *task.Store) (bool, error) {
 func busyRepositories(ctx context.Context, s *task.Store) (sets.Set[string], error) {
 	queued, err := s.Images(ctx, task.QueuedImages)
 	busy := sets.New[string]()
+	full := storestate.Full(s.ImageStore)
 	for i := range queued {
+		// A new tag has no data to lose. In a full store, it would wait for the room that it keeps from being made.
+		if image := &queued[i]; full && image.Status.Job == "" && image.Status.Digest == "" && !strings.Contains(image.Spec.Image, "@") {
+			continue
+		}
 		if !imagestate.HasResult(&queued[i]) || queued[i].Status.Job != "" || mayBeStored(&queued[i]) {
 			busy.Insert(task.Repository(&queued[i]))
 		}

@@ -3,11 +3,14 @@ package retention
 import (
 	"context"
 
+	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/runner"
 	"github.com/imagevault/imagevault/internal/selection"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/store/prune"
+	"github.com/imagevault/imagevault/internal/waiting"
 	"github.com/imagevault/imagevault/internal/work"
 )
 
@@ -16,6 +19,8 @@ type ReleaseOrder struct {
 	Images []Image `json:"images,omitempty"`
 	// Everything stands for all of this cluster's holds.
 	Everything bool `json:"everything,omitempty"`
+	// Full says that the store may have no room to record the release.
+	Full bool `json:"full,omitempty"`
 }
 
 // Image is a reference to release.
@@ -53,7 +58,7 @@ func runRelease(ctx context.Context, session *runner.Session, order ReleaseOrder
 
 func runPrune(ctx context.Context, session *runner.Session) (work.Report, error) {
 	return runAllOrNothing(ctx, session, func(s *store.Store, report *work.Report) error {
-		garbage, err := prune.Run(ctx, s)
+		garbage, err := prune.Run(waiting.WithObserver(ctx, waiting.Log(session.Log)), s)
 		if garbage != nil {
 			report.Result = PruneResult{FreedBytes: garbage.Bytes}
 			session.Log.Printf("freed %d bytes (blobs: %d, abandoned uploads: %d)", garbage.Bytes, garbage.Blobs, len(garbage.Uploads))
@@ -79,7 +84,8 @@ func runAllOrNothing(ctx context.Context, session *runner.Session, do func(*stor
 		return report, nil
 	}
 	// An interruption is a failure too, since an empty report would say that all was done.
-	if ctx.Err() == nil && !session.StoreWorks(ctx) && ctx.Err() == nil {
+	// These Jobs need no room, so the lack of it does not explain their error.
+	if ctx.Err() == nil && !session.StoreWorks(ctx) && ctx.Err() == nil && fault.ReasonOf(session.StoreFault()) != backend.Full {
 		return report, session.StoreFault()
 	}
 	session.Log.Print(err)

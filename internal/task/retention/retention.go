@@ -19,6 +19,7 @@ import (
 	"github.com/imagevault/imagevault/internal/jobs"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/runner"
+	"github.com/imagevault/imagevault/internal/storestate"
 	"github.com/imagevault/imagevault/internal/task"
 )
 
@@ -26,7 +27,7 @@ const maxReleaseImages = 200
 
 // The kinds of Job, which the deletion of a store uses too.
 var (
-	Release = task.Kind{Name: "release", Effect: task.ReleasesImages, Run: runner.WithOrder(runRelease)}
+	Release = task.Kind{Name: "release", Effect: task.ReleasesImages, Run: runner.WithOrder(releaseAndMakeRoom)}
 	Prune   = task.Kind{Name: "prune", Effect: task.Prunes, Run: runPrune}
 )
 
@@ -36,9 +37,9 @@ type Task struct{}
 // Kinds implements task.Task.
 func (Task) Kinds() []task.Kind { return []task.Kind{Release, Prune} }
 
-// Plan releases expired images and then prunes, one Job at a time.
+// Plan releases expired images and then prunes, one Job at a time. It also does so in a store that is full.
 func (Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (task.Plan, error) {
-	if slots.Spare() <= 0 || !MayDelete(s) {
+	if slots.Spare() <= 0 && slots.FreeWhileNotReady <= 0 || !MayDelete(s) {
 		return task.Plan{}, nil
 	}
 	images, err := releasable(ctx, s)
@@ -62,12 +63,12 @@ func (Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (task.Pla
 // If only that delay is in the way, it asks for a reconcile at its end.
 func MayDelete(s *task.Store) bool {
 	next := s.Status.NextPruneAt
-	return s.Ready() && (next == nil || s.DueOrRequeue(next.Time)) && len(s.ActiveWith(task.ReleasesImages, task.ReleasesSnapshot, task.Prunes)) == 0
+	return (s.Ready() || storestate.Full(s.ImageStore)) && (next == nil || s.DueOrRequeue(next.Time)) && len(s.ActiveWith(task.ReleasesImages, task.ReleasesSnapshot, task.Prunes)) == 0
 }
 
 // claim takes Exported away before the Job exists. That write fails for an image that has just been used again.
 func claim(ctx context.Context, s *task.Store, request *jobs.Request, images []v1alpha1.ClusterImage) (start bool, failure error) {
-	var order ReleaseOrder
+	order := ReleaseOrder{Full: storestate.Full(s.ImageStore)}
 	for i := range images {
 		image := images[i].DeepCopy()
 		imagestate.Releasing(image, request.Name, s.Spec.Retention.UnusedFor.Duration, s.Now)
@@ -112,6 +113,7 @@ func (Task) Finish(ctx context.Context, s *task.Store, outcome *jobs.Outcome) er
 		return deleteReleased(ctx, s, outcome.Job)
 	}
 	s.Status.PruneOwed = false
+	s.Status.NextProbeAt = nil // a store that was full may have room now
 	freed := humanize.IBytes(uint64(max(jobs.ResultOf[PruneResult](outcome).FreedBytes, 0)))
 	s.SetCondition(v1alpha1.ConditionPruned, metav1.ConditionTrue, "Pruned", fmt.Sprintf("Job %s freed %s.", outcome.Name(), freed))
 	return nil
