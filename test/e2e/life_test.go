@@ -28,6 +28,8 @@ func TestLifeOfABackup(t *testing.T) {
 	t.Run("snapshots", testSnapshots)
 	t.Run("the last copy is marked", testLastCopy)
 	t.Run("an unused image expires, and only it", func(t *testing.T) { testExpiry(t, bucket) })
+	t.Run("a prune that waits for an export holds up no other", func(t *testing.T) { testPruneBesideAnExport(t, bucket) })
+	t.Run("retention frees a full store", func(t *testing.T) { testFullStore(t, bucket) })
 	t.Run("data goes only with a store that says Delete", func(t *testing.T) { testDeletion(t, bucket) })
 }
 
