@@ -15,7 +15,7 @@ type Writer struct {
 	lease *lease.Lease
 }
 
-// Write calls work with a Writer, after waiting for any prune that has announced itself.
+// Write calls work with a Writer, after waiting for the end of any prune's turn.
 //
 // Use one call for one image, from the first check of what is already stored to the commit. Otherwise a
 // prune could delete a blob that the check found. If the lease lapses meanwhile, the commit fails.

@@ -155,7 +155,7 @@ func inWorld(t *testing.T, name string, play func(*world)) {
 
 // An export revives an image that a prune wants to delete, and either has each mishap at each call.
 func TestHeldImagesSurviveAMishapAtEveryCall(t *testing.T) {
-	const lastCall = 48
+	const lastCall = 64
 	for _, works := range [][2]func(context.Context, *store.Store) error{{pruning, exporting("b", 0)}, {exporting("b", 0), pruning}} {
 		for mishap := crashBefore; mishap < mishaps; mishap++ {
 			for at := 1; at <= lastCall; at++ {
@@ -169,7 +169,11 @@ func TestHeldImagesSurviveAMishapAtEveryCall(t *testing.T) {
 			}
 		}
 		inWorld(t, "every call is covered", func(w *world) {
-			assert.LessOrEqual(w.t, w.run(rand.New(rand.NewPCG(0, 0)), noMishap, 0, works[0]), lastCall)
+			calls := w.run(rand.New(rand.NewPCG(0, 0)), noMishap, 0, func(ctx context.Context, s *store.Store) error {
+				assert.NoError(w.t, works[0](ctx, s))
+				return nil
+			})
+			assert.LessOrEqual(w.t, calls, lastCall)
 		})
 	}
 }

@@ -228,14 +228,22 @@ func TestPruneReadsAManifestOnceHoweverManyHoldIt(t *testing.T) {
 	assert.EqualValues(t, 1, reads.Load())
 }
 
-func TestExportsLeaveNoLeaseOrCommitNotice(t *testing.T) {
+func TestExportsLeaveNoEndedLeaseOrCommitNotice(t *testing.T) {
 	backendtest.Each(t, func(t *testing.T, storage backend.Backend) {
 		s := create(t, storage)
+		ended := func() (keys []string) {
+			for object, err := range storage.Scan(t.Context(), "imagevault/leases/") {
+				if require.NoError(t, err); object.Size == 0 {
+					keys = append(keys, object.Key)
+				}
+			}
+			return keys
+		}
 		// A busy server may answer the trial of the right to delete too late for the first export.
 		hold(t, s, "a", "a.test/app:first", "layer")
-		before := backendtest.List(t, storage, "imagevault/leases/")
+		before := ended()
 		hold(t, s, "a", "a.test/app:second", "layer")
-		assert.Equal(t, before, backendtest.List(t, storage, "imagevault/leases/"))
+		assert.Equal(t, before, ended())
 	})
 }
 
