@@ -224,7 +224,7 @@ func leaseLeft(t *testing.T, b *spoiled) (left bool) {
 }
 
 func TestLeaseOutlivesOnlyAnAttemptThatMayStillTakeEffect(t *testing.T) {
-	const garbage = "imagevault/leases/write/AAAAAAAAAAAAAAAAAAAAAAAAAA"
+	garbage := "imagevault/origins/sha256-" + strings.Repeat("a", 64) + "/" + strings.Repeat("a", 40)
 	for name, c := range map[string]struct {
 		spoiler spoiler
 		inDoubt bool
@@ -240,7 +240,7 @@ func TestLeaseOutlivesOnlyAnAttemptThatMayStillTakeEffect(t *testing.T) {
 			b.spoilOnce(http.MethodDelete, garbage, c.spoiler)
 			_, err := prune.Run(t.Context(), b.open())
 			require.NoError(t, err)
-			assert.Empty(t, backendtest.List(t, b, "imagevault/leases/write/"))
+			assert.Empty(t, backendtest.List(t, b, "imagevault/origins/"))
 			assert.Equal(t, c.inDoubt, leaseLeft(t, b))
 		})
 		withSpoiled(t, "put "+name, func(t *testing.T, b *spoiled) {
