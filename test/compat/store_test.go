@@ -153,7 +153,7 @@ func pruneDuringExport(pruner, exporter program, reference string, stall stall) 
 	// A prune that waits says so after a while. One that does not wait ends without a word.
 	stderr := bufio.NewReader(pipe)
 	hint, _ := stderr.ReadString('\n')
-	require.Contains(t, hint, "waits for running exports", "the prune waits for the other program's export")
+	require.Regexp(t, "waits for running exports|waiting for the exports", hint, "the prune waits for the other program's export")
 	stall.end()
 
 	require.NoError(t, <-exported, "%s", &exportOutput)
