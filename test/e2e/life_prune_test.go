@@ -19,7 +19,7 @@ import (
 
 func (u *user) expireUnused() {
 	u.changeStore(func(spec *v1alpha1.ImageStoreSpec) {
-		spec.Retention = &v1alpha1.Retention{UnusedFor: metav1.Duration{Duration: 2 * time.Second}}
+		spec.Retention = &v1alpha1.Retention{UnusedFor: metav1.Duration{Duration: 5 * time.Second}}
 	})
 }
 
