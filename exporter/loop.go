@@ -214,7 +214,8 @@ func (r *storeReconcile) startJobs(ctx context.Context) error {
 	for _, each := range r.tasks {
 		plan, err := each.Plan(ctx, r.store, r.slots())
 		if err == nil && plan.Urgent && r.slots().Preemptible {
-			if err = r.stop(ctx, task.Stop{Job: r.store.Active[0], Why: "other work needs the only slot"}); err == nil {
+			pruneOrOnlyJob := append(r.store.ActiveWith(task.Prunes), r.store.Active...)[0]
+			if err = r.stop(ctx, task.Stop{Job: pruneOrOnlyJob, Why: "urgent work needs its slot"}); err == nil {
 				plan, err = each.Plan(ctx, r.store, r.slots())
 			}
 		}
@@ -247,9 +248,9 @@ func (r *storeReconcile) slots() task.Slots {
 	case !s.Ready():
 		return task.Slots{FreeWhileNotReady: free}
 	case s.Spec.MaxConcurrentJobs > 1:
-		return task.Slots{Free: free, Reserved: 1, Reclaimable: withinLimit}
+		return task.Slots{Free: free, Reserved: 1, Reclaimable: withinLimit, Preemptible: free == 0 && len(s.ActiveWith(task.Prunes)) > 0}
 	}
-	return task.Slots{Free: free, Reclaimable: withinLimit, Preemptible: len(s.Active) == 1 && len(s.ActiveWith(task.Preemptible)) == 1}
+	return task.Slots{Free: free, Reclaimable: withinLimit, Preemptible: len(s.Active) == 1 && len(s.ActiveWith(task.Preemptible, task.Prunes)) == 1}
 }
 
 // stop deletes an active Job. Its Task plans what is left of its work again later.

@@ -175,7 +175,7 @@ func (c *commit) write(ctx context.Context, putHold func() error) error {
 		}
 	}
 	if c.addsLink || c.records[id.CommitNotice()] > 0 {
-		return c.writer.lease.Put(ctx, id.CommitNotice(), nil)
+		return c.writer.lease.Clear(ctx, id.CommitNotice())
 	}
 	return nil
 }

@@ -47,6 +47,7 @@ type Order struct {
 	Images          []Image          `json:"images,omitempty"`
 	DeadlineSeconds int64            `json:"deadlineSeconds,omitempty"`
 	Everything      bool             `json:"everything,omitempty"`
+	Full            bool             `json:"full,omitempty"`
 	Snapshot        *Snapshot        `json:"snapshot,omitempty"`
 }
 

@@ -65,8 +65,12 @@ func (t *Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (plan 
 		return plan, nil
 	}
 	due := queue.Due(waiting, &s.Timer)
-	if slots.Preemptible {
-		return task.Plan{Urgent: slices.ContainsFunc(due, queue.Item.Urgent)}, nil
+	urgent := queue.Item.Urgent
+	if len(s.ActiveWith(task.Prunes)) > 0 { // a prune that any new image could stop might never end
+		urgent = func(item queue.Item) bool { return item.Image.Awaited(s.Now) }
+	}
+	if slots.Preemptible && slices.ContainsFunc(due, urgent) {
+		return task.Plan{Urgent: true}, nil
 	}
 	for _, batch := range queue.Batches(slices.Clone(due), shares, slots.Free, slots.Reserved, t.maxBatch(), s.Now) {
 		plan.Jobs = append(plan.Jobs, newJob(s, batch))
