@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -197,11 +196,17 @@ func (c *commit) putNotice(ctx context.Context) error {
 
 // putManifests writes the commit notice, and the manifests in parallel rounds. Only their links wait for the notice.
 func (c *commit) putManifests(ctx context.Context) error {
-	notice := sync.OnceValue(func() error { return c.putNotice(ctx) })
+	var noticeErr error
+	noticed := make(chan struct{})
+	notice := func() error {
+		defer close(noticed)
+		noticeErr = c.putNotice(ctx)
+		return noticeErr
+	}
 	put := func(ctx context.Context, key string, data []byte) error {
 		if !strings.HasPrefix(key, layout.BlobsPrefix) {
-			if err := notice(); err != nil {
-				return err
+			if <-noticed; noticeErr != nil {
+				return noticeErr
 			}
 		}
 		return c.writer.lease.Put(ctx, key, data)

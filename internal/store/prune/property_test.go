@@ -117,6 +117,8 @@ func (w *world) run(random *rand.Rand, mishap mishap, at int, work func(context.
 	if s, err := store.Open(w.t.Context(), &client{bucket: w.bucket, send: p.send}); err == nil {
 		_ = work(w.t.Context(), s)
 	}
+	p.mutex.Lock()
+	defer p.mutex.Unlock()
 	return p.calls
 }
 
