@@ -74,8 +74,8 @@ func SecretsOf(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore) []v1alp
 
 // For returns the entries of the Secrets that match a reference. If they do not all fit in an order,
 // each attempt gets the next share of them.
-func (r *Reader) For(ctx context.Context, ref imageref.Ref, secrets []v1alpha1.SecretReference, attempts int32) ([]work.Credential, error) {
-	matches, err := r.match(ctx, ref, secrets, secretLifetime)
+func (r *Reader) For(ctx context.Context, store string, ref imageref.Ref, secrets []v1alpha1.SecretReference, attempts int32) ([]work.Credential, error) {
+	matches, err := r.match(ctx, store, ref, secrets, secretLifetime)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +96,7 @@ type match struct {
 
 // match returns the distinct credentials for a reference, from Secrets that were read at most maxAge ago. The copies of
 // Secrets that are gone come last.
-func (r *Reader) match(ctx context.Context, ref imageref.Ref, secrets []v1alpha1.SecretReference, maxAge time.Duration) (matches []match, _ error) {
+func (r *Reader) match(ctx context.Context, store string, ref imageref.Ref, secrets []v1alpha1.SecretReference, maxAge time.Duration) (matches []match, _ error) {
 	add := func(found match) {
 		if !slices.ContainsFunc(matches, func(m match) bool { return m.Credential == found.Credential }) {
 			matches = append(matches, found)
@@ -119,7 +119,7 @@ func (r *Reader) match(ctx context.Context, ref imageref.Ref, secrets []v1alpha1
 			add(match{credential, origins[credential]})
 		}
 	}
-	for _, copied := range r.kept.matchesFor(ref, existing, r.clock.Now()) {
+	for _, copied := range r.kept.matchesFor(store, ref, existing, r.clock.Now()) {
 		add(copied)
 	}
 	return matches, nil
@@ -152,7 +152,7 @@ func (r *Reader) Registries(ctx context.Context, store *v1alpha1.ImageStore, ref
 		var mirror work.Mirror
 		mirror.Host, mirror.Prefix, _ = strings.Cut(rest, "/")
 		var err error
-		if mirror.Credentials, err = r.For(ctx, imageref.Ref{Host: mirror.Host, Path: mirror.Prefix}, store.Spec.ImagePullSecrets, 0); err != nil {
+		if mirror.Credentials, err = r.For(ctx, store.Name, imageref.Ref{Host: mirror.Host, Path: mirror.Prefix}, store.Spec.ImagePullSecrets, 0); err != nil {
 			return work.Registries{}, err
 		}
 		if scheme == "http" {

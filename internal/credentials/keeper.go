@@ -40,6 +40,7 @@ type keeper struct {
 }
 
 type waitingImage struct {
+	store   string
 	ref     imageref.Ref
 	secrets []v1alpha1.SecretReference
 	copies  map[v1alpha1.SecretReference]secretCopy
@@ -70,7 +71,7 @@ func (r *Reader) Expect(image *v1alpha1.ClusterImage) {
 	defer k.mutex.Unlock()
 	waiting := k.images[image.Name]
 	if waiting == nil {
-		waiting = &waitingImage{ref: ref, copies: map[v1alpha1.SecretReference]secretCopy{}}
+		waiting = &waitingImage{store: image.Spec.Store, ref: ref, copies: map[v1alpha1.SecretReference]secretCopy{}}
 		k.images[image.Name] = waiting
 		k.byRef[ref] = append(k.byRef[ref], waiting)
 	}
@@ -194,11 +195,15 @@ func (k *keeper) drop(waiting *waitingImage, secret v1alpha1.SecretReference) {
 	}
 }
 
-// matchesFor returns the copied logins for a reference, except those of the Secrets that could be read.
-func (k *keeper) matchesFor(ref imageref.Ref, read map[v1alpha1.SecretReference]bool, now time.Time) (matches []match) {
+// matchesFor returns the copied logins for a reference, except those of the Secrets that could be read. Another
+// store's are left out, since they would put a private image where its owner never sent it.
+func (k *keeper) matchesFor(store string, ref imageref.Ref, read map[v1alpha1.SecretReference]bool, now time.Time) (matches []match) {
 	k.mutex.Lock()
 	defer k.mutex.Unlock()
 	for _, waiting := range k.byRef[ref] {
+		if waiting.store != store {
+			continue
+		}
 		for _, secret := range slices.SortedFunc(maps.Keys(waiting.copies), compareReferences) {
 			if copied := waiting.copies[secret]; !read[secret] && now.Before(copied.expires) {
 				matches = append(matches, copied.matches...)

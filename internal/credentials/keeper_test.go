@@ -24,6 +24,7 @@ type shortLived struct {
 	t      *testing.T
 	clock  *clocktesting.FakeClock
 	reader *Reader
+	store  string
 }
 
 func newShortLived(t *testing.T, passwords map[string]string) *shortLived {
@@ -41,7 +42,7 @@ func (s *shortLived) Get(ctx context.Context, key client.ObjectKey, object clien
 
 func (s *shortLived) keep(reference, namespace string, ranAs ...string) error {
 	s.reader.Expect(&v1alpha1.ClusterImage{
-		ObjectMeta: metav1.ObjectMeta{Name: reference}, Spec: v1alpha1.ClusterImageSpec{Image: reference},
+		ObjectMeta: metav1.ObjectMeta{Name: reference}, Spec: v1alpha1.ClusterImageSpec{Image: reference, Store: s.store},
 		Status: v1alpha1.ClusterImageStatus{ImagePullSecrets: secretsIn(namespace), RanAs: ranAs},
 	})
 	return s.reader.Keep(s.t.Context(), reference)
@@ -51,7 +52,7 @@ func (s *shortLived) passwordsFor(reference string, namespaces ...string) (passw
 	ref, err := imageref.Parse(reference)
 	require.NoError(s.t, err)
 	s.clock.Step(secretLifetime)
-	credentials, err := s.reader.For(s.t.Context(), ref, secretsIn(namespaces...), 0)
+	credentials, err := s.reader.For(s.t.Context(), s.store, ref, secretsIn(namespaces...), 0)
 	require.NoError(s.t, err)
 	for _, credential := range credentials {
 		passwords = append(passwords, credential.Password)
@@ -77,6 +78,15 @@ func TestCopyStandsInOnlyForASecretThatIsGone(t *testing.T) {
 	s.reader.DropExpired()
 	require.Zero(t, s.reader.Kept())
 	require.Equal(t, 1, s.reader.secrets.Len(), "only the empty entry that DropExpired writes is cached")
+}
+
+func TestCopyServesOnlyItsOwnStore(t *testing.T) {
+	s := newShortLived(t, map[string]string{"ci": "p"})
+	s.store = "first"
+	require.NoError(t, s.keep("hub.test/app:1", "ci"))
+	require.Equal(t, []string{"p"}, s.passwordsFor("hub.test/app:1"))
+	s.store = "second"
+	require.Empty(t, s.passwordsFor("hub.test/app:1"))
 }
 
 func TestDigestTakesOverTheCopyOfTheTagThatItRanUnder(t *testing.T) {

@@ -46,8 +46,8 @@ func loginOf(matches []match) login {
 
 // LoginID names the credentials that For returns, for a Job to say which have met a rate limit. It is empty if
 // there are none.
-func (r *Reader) LoginID(ctx context.Context, ref imageref.Ref, secrets []v1alpha1.SecretReference) (string, error) {
-	matches, err := r.match(ctx, ref, secrets, secretLifetime)
+func (r *Reader) LoginID(ctx context.Context, store string, ref imageref.Ref, secrets []v1alpha1.SecretReference) (string, error) {
+	matches, err := r.match(ctx, store, ref, secrets, secretLifetime)
 	if len(matches) == 0 {
 		return "", err
 	}
@@ -78,7 +78,7 @@ func (r *Reader) PausedUntil(ctx context.Context, image *v1alpha1.ClusterImage, 
 			continue
 		}
 		if pause.Login != "" && own.id == "" {
-			matches, err := r.match(ctx, ref, SecretsOf(image, store), PauseRecheck)
+			matches, err := r.match(ctx, store.Name, ref, SecretsOf(image, store), PauseRecheck)
 			if err != nil {
 				return time.Time{}, err
 			}

@@ -62,7 +62,7 @@ func TestPauseAppliesToTheCredentialsThatMetTheLimit(t *testing.T) {
 		return !until.IsZero()
 	}
 	loginID := func() string {
-		id, err := reader.LoginID(t.Context(), imageref.Ref{Host: "hub.test", Path: "first"}, secretsIn("limited"))
+		id, err := reader.LoginID(t.Context(), store.Name, imageref.Ref{Host: "hub.test", Path: "first"}, secretsIn("limited"))
 		require.NoError(t, err)
 		return id
 	}

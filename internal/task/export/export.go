@@ -221,9 +221,9 @@ func prepareClaim(ctx context.Context, s *task.Store, item queue.Item, job strin
 		}
 	}
 	secrets := credentials.SecretsOf(item.Image, s.ImageStore)
-	if c.order.LoginID, err = s.Cluster.Credentials.LoginID(ctx, item.Ref, secrets); err != nil {
+	if c.order.LoginID, err = s.Cluster.Credentials.LoginID(ctx, s.Name, item.Ref, secrets); err != nil {
 		return claim{}, err
 	}
-	c.order.Credentials, err = s.Cluster.Credentials.For(ctx, item.Ref, secrets, item.Image.Status.Attempts)
+	c.order.Credentials, err = s.Cluster.Credentials.For(ctx, s.Name, item.Ref, secrets, item.Image.Status.Attempts)
 	return c, err
 }

@@ -124,10 +124,10 @@ func newJob(ctx context.Context, s *task.Store, page []entry) (_ task.Job, err e
 	for size := 0; len(page) > 0 && size < work.MaxOrderBytes/2; page = page[1:] {
 		image := Image{Reference: page[0].ref.String(), Digest: page[0].Status.Digest}
 		secrets := credentials.SecretsOf(page[0].ClusterImage, s.ImageStore)
-		if image.LoginID, err = s.Cluster.Credentials.LoginID(ctx, page[0].ref, secrets); err != nil {
+		if image.LoginID, err = s.Cluster.Credentials.LoginID(ctx, s.Name, page[0].ref, secrets); err != nil {
 			return task.Job{}, err
 		}
-		if image.Credentials, err = s.Cluster.Credentials.For(ctx, page[0].ref, secrets, 0); err != nil {
+		if image.Credentials, err = s.Cluster.Credentials.For(ctx, s.Name, page[0].ref, secrets, 0); err != nil {
 			return task.Job{}, err
 		}
 		encoded, _ := json.Marshal(image) // plain data always encodes
