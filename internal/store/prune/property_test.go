@@ -157,7 +157,7 @@ func inWorld(t *testing.T, name string, play func(*world)) {
 
 // An export revives an image that a prune wants to delete, and either has each mishap at each call.
 func TestHeldImagesSurviveAMishapAtEveryCall(t *testing.T) {
-	const lastCall = 64
+	const lastCall = 80
 	for _, works := range [][2]func(context.Context, *store.Store) error{{pruning, exporting("b", 0)}, {exporting("b", 0), pruning}} {
 		for mishap := crashBefore; mishap < mishaps; mishap++ {
 			for at := 1; at <= lastCall; at++ {
