@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -22,6 +23,8 @@ const (
 	turnLength = 1500 * time.Millisecond
 	// restMargin lets a writer that has seen the end of a turn take its lease before the next.
 	restMargin = 500 * time.Millisecond
+	// guardInterval is shorter than an export, whose writes follow one another.
+	guardInterval = 5 * time.Millisecond
 
 	// A prune that has had no turn for starvedAfter, although starvedAttempts sets of writers have come and
 	// gone, keeps new writers out until the running ones end. One long export never causes that.
@@ -43,6 +46,27 @@ type Turn struct {
 	Full bool
 	// Length is how long the prune should go on starting changes.
 	Length time.Duration
+}
+
+// Read calls read, whose findings must still hold when the turn makes its changes. Without a lease, an export
+// could come and go unseen during a long read, so the turn keeps looking for one. If it sees one, the error is
+// ErrTurnOver.
+func (t Turn) Read(ctx context.Context, read func(context.Context) error) error {
+	if !t.Full {
+		return read(ctx)
+	}
+	done := make(chan error, 1)
+	go func() { done <- read(ctx) }()
+	for {
+		if err := t.guard(ctx); err != nil {
+			return cmp.Or(<-done, err)
+		}
+		select {
+		case err := <-done:
+			return err
+		case <-time.After(guardInterval):
+		}
+	}
 }
 
 // Turns gives one prune its turns, and leaves the store to the writers in between.

@@ -1,6 +1,7 @@
 package prune_test
 
 import (
+	"context"
 	"os"
 	"strings"
 	"sync"
@@ -127,6 +128,35 @@ func TestExportThatTakesTheRoomWhichAPruneMadeIsKept(t *testing.T) {
 			}
 			return nil
 		})))
+		assert.Zero(t, verify.New(s, verify.Content).Verify(t.Context(), revived))
+	})
+}
+
+func TestExportWhileAFullStoresHoldsAreReadIsKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		bucket := newMemory()
+		s := create(t, bucket.direct())
+		require.NoError(t, s.Release(t.Context(), hold(t, s, "a", "a.test/app:v1", "layer")))
+		slow := create(t, &client{bucket: bucket, send: func(_ context.Context, request string, effect func()) error {
+			if effect(); !strings.HasPrefix(request, "list imagevault/damage/") { // that one is made under a mutex
+				time.Sleep(30 * time.Millisecond)
+			}
+			return nil
+		}})
+		var refused, exported atomic.Bool
+		var revived store.Hold
+		mustPrune(t, create(t, &client{bucket: bucket, send: func(_ context.Context, request string, effect func()) error {
+			if strings.HasPrefix(request, "put") {
+				refused.Store(true)
+				return errFull
+			}
+			effect()
+			if refused.Load() && strings.HasPrefix(request, "list imagevault/holds") && !exported.Swap(true) {
+				revived = hold(t, slow, "a", "a.test/other:v1", "layer")
+			}
+			return nil
+		}}))
+		require.True(t, exported.Load())
 		assert.Zero(t, verify.New(s, verify.Content).Verify(t.Context(), revived))
 	})
 }

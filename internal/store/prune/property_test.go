@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -68,6 +69,9 @@ func (p *process) send(ctx context.Context, request string, effect func()) error
 		return errNoAnswer
 	}
 	if strikes && p.mishap == lateCall {
+		if strings.Contains(request, " imagevault/released/") {
+			p.world.markWasLate.Store(true)
+		}
 		p.world.running.Go(func() { time.Sleep(time.Minute); p.world.apply(request, effect) })
 		return errNoAnswer
 	}
@@ -84,6 +88,9 @@ type world struct {
 	t       *testing.T
 	bucket  *memory
 	running sync.WaitGroup
+	// markWasLate is set if a change of a release mark arrives late. That can undo the mark of a later release,
+	// which takes no lease, so the image counts as lost until a prune is forced.
+	markWasLate atomic.Bool
 }
 
 // apply checks the holds after every request that could harm one.
@@ -148,7 +155,12 @@ func inWorld(t *testing.T, name string, play func(*world)) {
 			time.Sleep(6 * time.Minute)
 			w.verify("everything")
 			require.NoError(t, errors.Join(s.ReleaseHolder(t.Context(), "a"), s.ReleaseHolder(t.Context(), "b")))
-			mustPrune(t, s)
+			if w.markWasLate.Load() {
+				_, err := prune.Force(t.Context(), s)
+				require.NoError(t, err)
+			} else {
+				mustPrune(t, s)
+			}
 			assert.Empty(t, content(t, w.bucket.direct()))
 			assert.Empty(t, backendtest.List(t, w.bucket.direct(), "imagevault/released/"))
 		})

@@ -114,7 +114,12 @@ func (s *sweeper) catchUp(ctx context.Context) error {
 // store is not spent on listings alone.
 func (s *sweeper) work(ctx context.Context, turn lease.Turn) error {
 	start := time.Now()
-	if err := s.catchUp(ctx); err != nil {
+	if err := s.unheld.spareCommitting(ctx, turn.Now); err != nil {
+		return err
+	}
+	if err := turn.Read(ctx, s.catchUp); errors.Is(err, lease.ErrTurnOver) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	deadline := time.Now().Add(max(turn.Length, time.Since(start)))

@@ -15,6 +15,7 @@ import (
 
 	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/backend/backendtest"
+	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/store/prune"
 	"github.com/imagevault/imagevault/internal/store/verify"
@@ -265,4 +266,34 @@ func TestLeaseCostsThreeRoundTripsWithOrWithoutTheRightToDelete(t *testing.T) {
 			assert.Equal(t, 3*roundTrip, time.Since(start), "the lease has ended")
 		})
 	}
+}
+
+func TestExportThatFailsAfterThePlanIsLeftWholeForTheNextPrune(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		bucket := newMemory()
+		s := create(t, bucket.direct())
+		var pruning sync.WaitGroup
+		_, err := exportLayers(t.Context(), create(t, &client{bucket: bucket, send: func(_ context.Context, request string, effect func()) error {
+			switch {
+			case strings.HasPrefix(request, "put") && strings.Contains(request, "/index/"):
+				pruning.Go(func() { mustPrune(t, s) })
+				time.Sleep(time.Second)
+			case strings.HasPrefix(request, "put imagevault/holds/"):
+				return errFull
+			}
+			effect()
+			return nil
+		}}), "a", "a.test/app:v1", "layer")
+		require.Error(t, err)
+		pruning.Wait()
+		ref, err := imageref.Parse("a.test/app:v1")
+		require.NoError(t, err)
+		tagged, err := s.Tagged(t.Context(), ref)
+		require.NoError(t, err)
+		_, err = s.Manifest(t.Context(), ref, tagged)
+		require.NoError(t, err, "the tag must not dangle")
+
+		mustPrune(t, s)
+		assert.Empty(t, content(t, bucket.direct()))
+	})
 }

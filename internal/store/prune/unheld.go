@@ -3,12 +3,15 @@ package prune
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
+	"time"
 
 	"github.com/opencontainers/go-digest"
 
 	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/layout"
+	"github.com/imagevault/imagevault/internal/store/lease"
 	"github.com/imagevault/imagevault/internal/store/recovery"
 )
 
@@ -16,6 +19,9 @@ import (
 // have links that its plan does not know, so it leaves them whole for the next prune.
 type unheld struct {
 	backend backend.Backend
+	began   time.Time
+	// notices are the commit notices that the prune found at its start, if a writer had a lease then.
+	notices []backend.Object
 
 	mutex sync.Mutex
 	// records has the last known state of each release mark and commit notice. That of a mark which the
@@ -26,22 +32,53 @@ type unheld struct {
 
 // watchUnheld must be called before the plan is made.
 func watchUnheld(ctx context.Context, b backend.Backend) (*unheld, error) {
-	u := &unheld{backend: b, records: map[string]*state{}, spared: map[digest.Digest]bool{}}
-	_, err := u.changes(ctx)
-	return u, err
+	u := &unheld{backend: b, began: time.Now(), records: map[string]*state{}, spared: map[digest.Digest]bool{}}
+	records, err := u.changes(ctx)
+	if err != nil {
+		return nil, err
+	}
+	notices := slices.DeleteFunc(records, func(record backend.Object) bool { return record.Size == 0 })
+	if len(notices) == 0 {
+		return u, nil
+	}
+	for object, err := range b.Scan(ctx, layout.WriteLeasesPrefix) {
+		if err != nil {
+			return nil, err
+		} else if object.Size > 0 {
+			u.notices = notices
+		}
+	}
+	return u, nil
+}
+
+// spareCommitting spares the images that a writer may have been committing when the prune began. It needs the
+// store's time to tell their notices from old ones.
+func (u *unheld) spareCommitting(ctx context.Context, now time.Time) error {
+	began := now.Add(-time.Since(u.began))
+	recent := slices.DeleteFunc(u.notices, func(notice backend.Object) bool { return !lease.InForce(notice, began) })
+	u.notices = nil
+	return u.spareRecorded(ctx, recent)
 }
 
 // update spares the images whose records are new.
 func (u *unheld) update(ctx context.Context) error {
-	roots, err := u.changes(ctx)
+	records, err := u.changes(ctx)
 	if err != nil {
 		return err
+	}
+	return u.spareRecorded(ctx, records)
+}
+
+func (u *unheld) spareRecorded(ctx context.Context, records []backend.Object) error {
+	var roots []digest.Digest
+	for _, record := range records {
+		roots = append(roots, layout.MarkDigest(record.Key))
 	}
 	return u.spare(ctx, roots...)
 }
 
-// changes returns the digests of the release marks and commit notices that have come into effect since the last call.
-func (u *unheld) changes(ctx context.Context) (roots []digest.Digest, _ error) {
+// changes returns the release marks and commit notices that have come into effect since the last call.
+func (u *unheld) changes(ctx context.Context) (records []backend.Object, _ error) {
 	for _, prefix := range []string{layout.CommitNoticesPrefix, layout.ReleaseMarksPrefix} {
 		for object, err := range u.backend.Scan(ctx, prefix) {
 			if err != nil {
@@ -54,11 +91,11 @@ func (u *unheld) changes(ctx context.Context) (roots []digest.Digest, _ error) {
 				continue
 			}
 			if _, isNotice := layout.ParseCommitNotice(object.Key); isNotice && object.Size > 0 || object.Size == 0 && layout.IsReleaseMark(object.Key) {
-				roots = append(roots, layout.MarkDigest(object.Key))
+				records = append(records, object)
 			}
 		}
 	}
-	return roots, nil
+	return records, nil
 }
 
 // spare keeps manifests and all that they refer to, in every repository.
