@@ -146,7 +146,7 @@ func findBlockList(document string) (items list) {
 		isItem := strings.HasPrefix(content, "- ") || content == "-\n"
 		switch content = strings.TrimSpace(content); {
 		case content == "" || content[0] == '#' || at == 0 && documentStart.MatchString(line):
-		case len(items.cuts) == 0 && !(mayStart && isItem):
+		case len(items.cuts) == 0 && (!mayStart || !isItem):
 			mayStart = depth == 0 && content == "items:"
 		case len(items.cuts) == 0 || depth == indent && isItem:
 			indent = depth

@@ -16,8 +16,8 @@ func itemOf(registry string, c class) Item {
 
 func TestWhichJobYieldsItsSlot(t *testing.T) {
 	now := time.Now()
-	job := func(name, registry string, turns time.Duration) Occupant {
-		return Occupant{Job: name, Registry: registry, Since: now.Add(-turns * Turn)}
+	job := func(name, registry string, turns int) Occupant {
+		return Occupant{Job: name, Registry: registry, Since: now.Add(-time.Duration(turns) * Turn)}
 	}
 	stalled := func(o Occupant) Occupant { o.Stalled = true; return o }
 	for name, c := range map[string]struct {

@@ -2,6 +2,7 @@ package target
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -160,7 +161,7 @@ type content struct {
 
 func (c *content) Read(p []byte) (int, error) {
 	n, err := c.ReadCloser.Read(p)
-	if err != nil && err != io.EOF && !c.closed.Load() {
+	if err != nil && !errors.Is(err, io.EOF) && !c.closed.Load() {
 		err = c.failed(err)
 	}
 	return n, err
