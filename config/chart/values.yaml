@@ -95,7 +95,7 @@ networkPolicy:
 replicas: 2
 resources:
   requests: {cpu: 50m, memory: 128Mi}
-  limits: {memory: 512Mi} # 1Gi for 150,000 pods
+  limits: {memory: 512Mi} # enough for 150,000 pods and 20,000 images
 podAnnotations: {}
 podLabels: {}
 podSecurityContext:
