@@ -123,6 +123,12 @@ func Hold(ref imageref.Ref, d digest.Digest, holder string) string {
 // HoldFile returns the last element of the keys of a holder's holds.
 func HoldFile(holder string) string { return escapeHolder(holder) + ".json" }
 
+// HeldBy returns a function that reports whether the key of a hold is one of the holder's.
+func HeldBy(holder string) func(key string) bool {
+	file := "/" + HoldFile(holder)
+	return func(key string) bool { return strings.HasSuffix(key, file) }
+}
+
 // escapeHolder turns any holder into a single file name, which is unique even on a file system that
 // ignores case.
 func escapeHolder(holder string) string {

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"time"
 
@@ -96,8 +95,7 @@ func repositoryHoldsPrefix(ref imageref.Ref) string {
 
 // HasHolds reports whether a holder has a readable hold.
 func (s *Store) HasHolds(ctx context.Context, holder string) (bool, error) {
-	file := layout.HoldFile(holder)
-	hold, err := firstHold(ctx, s.backend, layout.HoldsPrefix, func(key string) bool { return path.Base(key) == file })
+	hold, err := firstHold(ctx, s.backend, layout.HoldsPrefix, layout.HeldBy(holder))
 	return hold.Digest != "", err
 }
 

@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -113,8 +112,8 @@ func (x *HoldIndex) HeldBy(ctx context.Context, ref imageref.Ref, holder string)
 }
 
 func heldBy(holder string) func(listedHold) bool {
-	file := "/" + layout.HoldFile(holder)
-	return func(hold listedHold) bool { return strings.HasSuffix(hold.key, file) }
+	own := layout.HeldBy(holder)
+	return func(hold listedHold) bool { return own(hold.key) }
 }
 
 // IsTagged reports whether ref's digest has a readable hold under a tag alone.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"path"
 	"slices"
 
 	"github.com/imagevault/imagevault/internal/backend"
@@ -43,8 +42,8 @@ func (s *Store) ReleaseHolder(ctx context.Context, holder string) error {
 	if err != nil {
 		return err
 	}
-	file := layout.HoldFile(holder)
-	maps.DeleteFunc(keys, func(key string, _ layout.ImageID) bool { return path.Base(key) != file })
+	own := layout.HeldBy(holder)
+	maps.DeleteFunc(keys, func(key string, _ layout.ImageID) bool { return !own(key) })
 	return release(ctx, s.backend, keys)
 }
 

@@ -3,7 +3,6 @@ package prune
 import (
 	"context"
 	"maps"
-	"path"
 	"slices"
 
 	"github.com/imagevault/imagevault/internal/layout"
@@ -27,9 +26,10 @@ func AfterRelease(ctx context.Context, s *store.Store, holder string, release fu
 	if err != nil {
 		return nil, err
 	}
+	own := layout.HeldBy(holder)
 	unwritten := map[string]bool{}
 	for key, id := range before {
-		if _, stays := after[key]; !stays && path.Base(key) == layout.HoldFile(holder) {
+		if _, stays := after[key]; !stays && own(key) {
 			unwritten[id.ManifestMark()], unwritten[id.ReferenceMark()] = true, true
 		}
 	}
