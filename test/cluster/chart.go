@@ -96,11 +96,17 @@ func onBucket(values []string) []string {
 
 func install(t testing.TB, chartDir string, values []string) {
 	t.Helper()
+	ExpectInstall(t)
+	helmWait(t, nil, chartArgs(t, "install", chartDir, values)...)
+}
+
+// ExpectInstall does all of [Install] but `helm install`, for a test that runs that itself.
+func ExpectInstall(t testing.TB) {
+	t.Helper()
 	// The hook and the wait take six seconds. Tests that are about them call Uninstall.
 	prepare(t, func() { Helm(t, "uninstall", Release, "-n", Namespace, "--ignore-not-found", "--no-hooks") })
 	// An uninstalled manager has lost the right to give up its lease, which would take 15 seconds to run out.
 	Kubectl(t, "delete", "leases", "--all", "-n", Namespace)
-	helmWait(t, nil, chartArgs(t, "install", chartDir, values)...)
 }
 
 // prepare readies the namespace for an install, and the end of the test for its removal.

@@ -29,7 +29,9 @@ func files(t *testing.T, patterns ...string) (paths []string) {
 	return paths
 }
 
-func pages(t *testing.T) []string { return files(t, "README.md", "docs/*.md", "test/*/README.md") }
+func pages(t *testing.T) []string {
+	return files(t, "README.md", "docs/*.md", "docs/guides/*.md", "test/*/README.md")
+}
 
 func read(t *testing.T, path string) string {
 	data, err := os.ReadFile(filepath.Join(root, path))
