@@ -30,14 +30,16 @@ func newCopyCommand() *cobra.Command {
 snapshot whose images the target then holds. A REF is a reference or a glob. The target is created if there
 is none. A bucket there has settings of its own:
 the --to-s3 flags, and keys in TO_AWS_ACCESS_KEY_ID and TO_AWS_SECRET_ACCESS_KEY. So has a container:
-the --to-azure flags, and TO_AZURE_STORAGE_KEY or TO_AZURE_STORAGE_SAS_TOKEN.`,
+the --to-azure flags, and TO_AZURE_STORAGE_KEY or TO_AZURE_STORAGE_SAS_TOKEN.
+--to-imagestore takes all of that from the cluster, in place of --to.`,
 		Example: `  imagevault copy --store s3://images/prod --to /mnt/disk/images
-  imagevault copy --to s3://second/prod --to-s3-endpoint https://s3.example.com 'ghcr.io/acme/*'`,
+  imagevault copy --to s3://second/prod --to-s3-endpoint https://s3.example.com 'ghcr.io/acme/*'
+  imagevault copy --imagestore default --to s3://second/prod --to-s3-profile offsite`,
 		RunE: flags.run,
 	}
 	flags.from.register(cmd)
 	cmd.Flags().StringVar(&flags.to.location, "to", "", "the `STORE` to copy to: "+storeForms)
-	flags.to.registerSettings(cmd, "to-")
+	flags.to.registerSettings(cmd, "to-", flags.from.cluster)
 	return cmd
 }
 
@@ -93,10 +95,10 @@ func (f *copyFlags) run(cmd *cobra.Command, args []string) error {
 
 func (f *copyFlags) checkTarget() error {
 	switch {
-	case f.to.location == "":
-		return errors.New("--to needs a store: " + storeForms)
-	case strings.HasPrefix(f.to.location, "s3://") && f.to.s3.Identity == "" && f.to.variable("AWS_ACCESS_KEY_ID") == "":
-		return errors.New("the target needs keys of its own: set TO_AWS_ACCESS_KEY_ID and TO_AWS_SECRET_ACCESS_KEY, or --to-s3-identity")
+	case !f.to.named():
+		return errors.New("--to needs a store: " + storeForms + "; or use --to-imagestore")
+	case strings.HasPrefix(f.to.location, "s3://") && f.to.s3.Identity+f.to.s3.Profile == "" && f.to.variable("AWS_ACCESS_KEY_ID") == "":
+		return errors.New("the target needs keys of its own: set TO_AWS_ACCESS_KEY_ID and TO_AWS_SECRET_ACCESS_KEY, or --to-s3-profile or --to-s3-identity")
 	case strings.HasPrefix(f.to.location, "azure://") && f.to.azure.Identity+f.to.variable("AZURE_STORAGE_KEY")+f.to.variable("AZURE_STORAGE_SAS_TOKEN") == "":
 		return errors.New("the target needs credentials of its own: set TO_AZURE_STORAGE_KEY or TO_AZURE_STORAGE_SAS_TOKEN, or --to-azure-identity")
 	}

@@ -33,6 +33,13 @@ func (f *kubeconfigFlags) addTo(command *cobra.Command) {
 	cobra.CheckErr(command.RegisterFlagCompletionFunc(clientcmd.FlagContext, f.completeContext))
 }
 
+// addBrieflyTo is for a command that needs a cluster only for --imagestore.
+func (f *kubeconfigFlags) addBrieflyTo(command *cobra.Command) {
+	command.Flags().StringVar(&f.path, "kubeconfig", "", "the kubeconfig `file` to use for --imagestore")
+	command.Flags().StringVar(&f.overrides.CurrentContext, clientcmd.FlagContext, "", "the kubeconfig context to use for --imagestore")
+	cobra.CheckErr(command.RegisterFlagCompletionFunc(clientcmd.FlagContext, f.completeContext))
+}
+
 func (f *kubeconfigFlags) load() clientcmd.ClientConfig {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = f.path

@@ -32,7 +32,7 @@ link gets the newest digest in its history.`,
 }
 
 func (f *recoverFlags) run(cmd *cobra.Command, _ []string) error {
-	backend, err := f.backend()
+	backend, err := f.backend(cmd.Context())
 	if err != nil {
 		return err
 	}

@@ -63,7 +63,7 @@ func (f *serveFlags) run(cmd *cobra.Command, _ []string) error {
 	if !address.IP.IsLoopback() && !f.guarded() && !f.allowAnonymous {
 		return fmt.Errorf("anyone who can reach %q could pull every image, private ones too: give --htpasswd, or --allow-anonymous if that is meant, or --public-only", f.listen)
 	}
-	storage, err := f.backend()
+	storage, err := f.backend(cmd.Context())
 	if err != nil {
 		return err
 	}

@@ -54,7 +54,7 @@ The exit status is 0 if coverage is complete, 2 if it is not or a workload is he
 	cmd.Flags().StringVarP(&flags.output, "output", "o", "table", "table or json")
 	cmd.Flags().BoolVar(&flags.selectedOnly, "selected-only", false, "do not fail for images that no policy selects")
 	cmd.Flags().StringVar(&flags.store.location, "store", "", "read the bytes stored and saved from this store: "+storeForms)
-	flags.store.registerSettings(cmd, "")
+	flags.store.registerSettings(cmd, "", &flags.cluster)
 	return cmd
 }
 
@@ -62,7 +62,7 @@ func (f *statusFlags) run(cmd *cobra.Command, _ []string) error {
 	if err := checkTableOrJSON(f.output); err != nil {
 		return err
 	}
-	if f.store.location == "" && f.store != (storeFlags{}) {
+	if !f.store.named() && (f.store.forS3() || f.store.forAzure()) {
 		return errors.New("the --s3 flags need --store s3://bucket/prefix, and the --azure flags --store azure://account/container/prefix")
 	}
 	c, err := f.cluster.connect()
@@ -90,7 +90,7 @@ func (f *statusFlags) run(cmd *cobra.Command, _ []string) error {
 }
 
 func (f *statusFlags) readStore(ctx context.Context) (*storeUsage, error) {
-	if f.store.location == "" {
+	if !f.store.named() {
 		return nil, nil
 	}
 	s, err := f.store.open(ctx)

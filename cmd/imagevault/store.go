@@ -13,6 +13,7 @@ import (
 
 	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/backend/backends"
+	"github.com/imagevault/imagevault/internal/backend/s3"
 	"github.com/imagevault/imagevault/internal/httpx"
 	"github.com/imagevault/imagevault/internal/store"
 )
@@ -22,24 +23,37 @@ const (
 	storeForms   = "a directory, s3://bucket/prefix or azure://account/container/prefix"
 )
 
-// storeFlags are the flags that locate a store. Keys come only from the environment, because other users
-// can see a command line.
+// storeFlags are the flags that locate a store. None of them takes a key, because other users can see a
+// command line.
 type storeFlags struct {
 	location string
-	s3       backend.S3
-	azure    backend.Azure
+	// imageStore, in place of location, names an ImageStore in the cluster.
+	imageStore string
+	cluster    *kubeconfigFlags
+	s3         backend.S3
+	azure      backend.Azure
 	// variablePrefix goes before the names of the AWS and Azure variables, for a second store.
 	variablePrefix        string
 	s3CAFile, azureCAFile string
+	// flagPrefix goes before the names of the flags, likewise.
+	flagPrefix string
+	// profile has the settings of --s3-profile, once they are read.
+	profile s3.Profile
 }
 
 func (f *storeFlags) register(cmd *cobra.Command) {
 	cmd.Flags().Var((*nonEmpty)(&f.location), "store", storeForms+" (default $IMAGEVAULT_STORE, or ./"+defaultStore+")")
-	f.registerSettings(cmd, "")
+	cluster := &kubeconfigFlags{}
+	cluster.addBrieflyTo(cmd)
+	f.registerSettings(cmd, "", cluster)
 }
 
-func (f *storeFlags) registerSettings(cmd *cobra.Command, prefix string) {
+func (f *storeFlags) registerSettings(cmd *cobra.Command, prefix string, cluster *kubeconfigFlags) {
+	f.flagPrefix = prefix
+	f.cluster = cluster
 	flags := cmd.Flags()
+	flags.Var((*nonEmpty)(&f.imageStore), prefix+"imagestore", "take the store's settings, keys and CA from the cluster's ImageStore of this `NAME`")
+	flags.Var((*nonEmpty)(&f.s3.Profile), prefix+"s3-profile", "take keys, region and endpoint from the AWS profile of this `NAME`")
 	flags.StringVar(&f.s3.Endpoint, prefix+"s3-endpoint", "", "URL of the S3 service (default $"+f.variablePrefix+"AWS_ENDPOINT_URL, or Amazon S3)")
 	flags.StringVar(&f.s3.Region, prefix+"s3-region", "", "region of the bucket (default $"+f.variablePrefix+"AWS_REGION, or ask the service)")
 	flags.StringVar(&f.s3.Addressing, prefix+"s3-addressing", "", "where the bucket goes in URLs: Path or Host (default by the endpoint)")
@@ -53,12 +67,28 @@ func (f *storeFlags) registerSettings(cmd *cobra.Command, prefix string) {
 	flags.StringVar(&f.azureCAFile, prefix+"azure-trusted-ca", "", "a PEM `file` of CAs to trust for Azure, beside the public ones")
 }
 
-func (f *storeFlags) backend() (backend.Backend, error) {
+// named reports whether a flag says which store is meant.
+func (f *storeFlags) named() bool { return f.location != "" || f.imageStore != "" }
+
+func (f *storeFlags) forS3() bool { return f.s3 != (backend.S3{}) || f.s3CAFile != "" }
+
+func (f *storeFlags) forAzure() bool { return f.azure != (backend.Azure{}) || f.azureCAFile != "" }
+
+func (f *storeFlags) backend(ctx context.Context) (backend.Backend, error) {
+	var err error
+	if f.s3.Profile != "" {
+		if f.profile, err = s3.ReadProfile(ctx, f.s3.Profile); err != nil {
+			return nil, err
+		}
+	}
+	if f.imageStore != "" {
+		return f.backendOfImageStore(ctx)
+	}
 	location, err := f.parseLocation()
 	if err != nil {
 		return nil, err
 	}
-	roots, err := f.roots()
+	roots, err := f.roots("")
 	if err != nil {
 		return nil, err
 	}
@@ -69,19 +99,17 @@ func (f *storeFlags) backend() (backend.Backend, error) {
 func (f *storeFlags) parseLocation() (backend.Location, error) {
 	location := cmp.Or(f.location, os.Getenv("IMAGEVAULT_STORE"), defaultStore)
 	scheme, rest, isURL := strings.Cut(location, "://")
-	forS3 := f.s3 != (backend.S3{}) || f.s3CAFile != ""
-	forAzure := f.azure != (backend.Azure{}) || f.azureCAFile != ""
 	switch {
 	case strings.Contains(location, "AccountKey=") || strings.Contains(location, "SharedAccessSignature="): // never to be printed
 		return backend.Location{}, errors.New("the store is an Azure connection string: write it as azure://account/container/prefix, with the key in the environment")
 	// A backup that was meant for a bucket must not end up on the local disk.
-	case !isURL && (strings.HasPrefix(location, "s3:") || forS3):
+	case !isURL && (strings.HasPrefix(location, "s3:") || f.forS3()):
 		return backend.Location{}, fmt.Errorf("the store %q is a directory, but S3 seems meant: write it as s3://bucket/prefix", location)
-	case !isURL && (strings.HasPrefix(location, "azure:") || forAzure):
+	case !isURL && (strings.HasPrefix(location, "azure:") || f.forAzure()):
 		return backend.Location{}, errors.New("the store is a directory, but Azure seems meant: write it as azure://account/container/prefix")
 	case !isURL:
 		return backend.Location{Directory: location}, nil
-	case scheme == "s3" && forAzure, scheme == "azure" && forS3:
+	case scheme == "s3" && f.forAzure(), scheme == "azure" && f.forS3():
 		return backend.Location{}, fmt.Errorf("the store is at %s://, but has flags for another kind of store: remove them", scheme)
 	case scheme == "s3":
 		return f.bucket(rest)
@@ -96,9 +124,9 @@ func (f *storeFlags) container(path string) backend.Location {
 	config.Account, path, _ = strings.Cut(path, "/")
 	config.Container, config.Prefix, _ = strings.Cut(path, "/")
 	config.Endpoint = cmp.Or(config.Endpoint, f.variable("AZURE_STORAGE_SERVICE_ENDPOINT"))
-	config.Key = f.variable("AZURE_STORAGE_KEY")
-	config.SAS = f.variable("AZURE_STORAGE_SAS_TOKEN")
-	return backend.Location{Azure: &config}
+	location := backend.Location{Azure: &config}
+	setKeys(location, f.variable)
+	return location
 }
 
 func (f *storeFlags) bucket(path string) (backend.Location, error) {
@@ -112,24 +140,43 @@ func (f *storeFlags) bucket(path string) (backend.Location, error) {
 	if config.Identity == "Google" {
 		return backend.Location{S3: &config}, nil // the AWS variables name a service that must not get Google's token
 	}
-	config.Endpoint = cmp.Or(config.Endpoint, f.variable("AWS_ENDPOINT_URL_S3"), f.variable("AWS_ENDPOINT_URL"))
-	config.Region = cmp.Or(config.Region, f.variable("AWS_REGION"), f.variable("AWS_DEFAULT_REGION"))
-	config.AccessKeyID = f.variable("AWS_ACCESS_KEY_ID")
-	config.SecretAccessKey = f.variable("AWS_SECRET_ACCESS_KEY")
-	config.SessionToken = f.variable("AWS_SESSION_TOKEN")
-	return backend.Location{S3: &config}, nil
+	config.Endpoint = cmp.Or(config.Endpoint, f.profile.Endpoint, f.variable("AWS_ENDPOINT_URL_S3"), f.variable("AWS_ENDPOINT_URL"))
+	config.Region = cmp.Or(config.Region, f.profile.Region, f.variable("AWS_REGION"), f.variable("AWS_DEFAULT_REGION"))
+	location := backend.Location{S3: &config}
+	if config.Profile == "" {
+		setKeys(location, f.variable)
+	}
+	return location, nil
 }
 
-func (f *storeFlags) roots() (*x509.CertPool, error) {
-	file := cmp.Or(f.s3CAFile, f.azureCAFile)
+// setKeys fills in a location's keys from the environment or a Secret, which use the same names. It reports whether there are any.
+func setKeys(location backend.Location, value func(name string) string) bool {
+	if container := location.Azure; container != nil {
+		container.Key = value("AZURE_STORAGE_KEY")
+		container.SAS = value("AZURE_STORAGE_SAS_TOKEN")
+		return container.Key+container.SAS != ""
+	}
+	bucket := location.S3
+	bucket.AccessKeyID = value("AWS_ACCESS_KEY_ID")
+	bucket.SecretAccessKey = value("AWS_SECRET_ACCESS_KEY")
+	bucket.SessionToken = value("AWS_SESSION_TOKEN")
+	return bucket.AccessKeyID+bucket.SecretAccessKey != ""
+}
+
+// roots returns the CAs to trust: the public ones, those of the flags, and any more that are given as PEM.
+func (f *storeFlags) roots(more string) (*x509.CertPool, error) {
+	file := cmp.Or(f.s3CAFile, f.azureCAFile, f.profile.CAFile)
 	if file == "" {
-		return nil, nil
+		return httpx.Roots(more)
 	}
 	pem, err := os.ReadFile(file)
 	if err != nil {
 		return nil, fmt.Errorf("read the trusted CA: %w", err)
 	}
-	return httpx.Roots(string(pem))
+	if more == "" {
+		return httpx.Roots(string(pem))
+	}
+	return httpx.Roots(string(pem) + "\n" + more)
 }
 
 // variable reads an environment variable. It trims the newline that ends a Secret made from a file.
@@ -139,7 +186,7 @@ func (f *storeFlags) variable(name string) string {
 
 // open opens the store for reading. It never creates one.
 func (f *storeFlags) open(ctx context.Context) (*store.Store, error) {
-	storage, err := f.backend()
+	storage, err := f.backend(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -165,7 +212,7 @@ func (f *storeFlags) openToDelete(ctx context.Context) (*store.Store, error) {
 }
 
 func (f *storeFlags) openOrCreate(ctx context.Context) (*store.Store, error) {
-	storage, err := f.backend()
+	storage, err := f.backend(ctx)
 	if err != nil {
 		return nil, err
 	}

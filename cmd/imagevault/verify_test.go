@@ -38,7 +38,7 @@ func TestVerifyNamesWhatExportRepairs(t *testing.T) {
 	manifest, err := content.Manifest()
 	require.NoError(t, err)
 	layer := manifest.Layers[0]
-	backend, err := (&storeFlags{}).backend()
+	backend, err := (&storeFlags{}).backend(t.Context())
 	require.NoError(t, err)
 	key := fmt.Sprintf("docker/registry/v2/blobs/sha256/%.2s/%[1]s/data", layer.Digest.Hex)
 	require.NoError(t, backend.Put(t.Context(), key, make([]byte, layer.Size)))

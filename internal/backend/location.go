@@ -11,8 +11,8 @@ type Location struct {
 	Directory string `json:"directory,omitempty"`
 }
 
-// S3 is a prefix in a bucket, with the settings for reaching and writing to it. With neither keys
-// nor an identity, requests are anonymous: no other source of credentials is consulted.
+// S3 is a prefix in a bucket, with the settings for reaching and writing to it. With no keys,
+// identity or profile, requests are anonymous: no other source of credentials is consulted.
 type S3 struct {
 	Bucket string `json:"bucket"`
 	Prefix string `json:"prefix,omitempty"`
@@ -26,6 +26,8 @@ type S3 struct {
 	SessionToken    string `json:"sessionToken,omitempty"`
 	// Identity, in place of keys, is WebIdentity, PodIdentity, InstanceRole or Google.
 	Identity string `json:"identity,omitempty"`
+	// Profile, in place of keys, names one in AWS's shared files. No order carries it, as it can name a program to run.
+	Profile string `json:"-"`
 	// Encryption is AES256 or aws:kms. Empty means the bucket's default.
 	Encryption   string `json:"encryption,omitempty"`
 	KMSKeyID     string `json:"kmsKeyID,omitempty"`

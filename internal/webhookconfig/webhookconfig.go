@@ -52,6 +52,14 @@ func Get(ctx context.Context, c client.Reader) (*admissionv1.ValidatingWebhookCo
 	return validating, mutating, cmp.Or(c.Get(ctx, key, validating), c.Get(ctx, key, mutating))
 }
 
+// Namespace returns the namespace that imagevault is installed in, or "" if the configuration has no entries.
+func Namespace(configuration *admissionv1.ValidatingWebhookConfiguration) string {
+	if entries := configuration.Webhooks; len(entries) > 0 && entries[0].ClientConfig.Service != nil {
+		return entries[0].ClientConfig.Service.Namespace
+	}
+	return ""
+}
+
 // Exclude changes an entry's namespace selector so that it skips the namespaces.
 func Exclude(selector *metav1.LabelSelector, namespaces ...string) {
 	selector.MatchExpressions = append(selector.MatchExpressions,

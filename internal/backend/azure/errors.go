@@ -110,5 +110,5 @@ func (b *Backend) credentialAdvice(action string) string {
 	case byIdentity:
 		return "give the identity the role Storage Blob Data Contributor on the container"
 	}
-	return "set AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN, or use an identity"
+	return "no credentials were sent, so set AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN, or use an identity"
 }

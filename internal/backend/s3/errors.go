@@ -68,6 +68,9 @@ func (s *Backend) wrap(action, key string, err error) error {
 func (s *Backend) wrapRefusal(action, key string, answer minio.ErrorResponse) error {
 	endpoint := s.core.EndpointURL()
 	switch {
+	case s.anonymous && (answer.Code == "AccessDenied" || answer.StatusCode == http.StatusUnauthorized):
+		return backend.Errorf(backend.AccessDenied, "%s denies access to %s %s/%s, and no keys were sent: set AWS_ACCESS_KEY_ID and "+
+			"AWS_SECRET_ACCESS_KEY, or use --s3-profile, --s3-identity or --imagestore", endpoint, action, s, key)
 	case s.identity != googleIdentity:
 	case answer.StatusCode == http.StatusUnauthorized:
 		return backend.Errorf(backend.IdentityFailed, "%s refuses the Google identity's token: check the endpoint, and that the service account is enabled", endpoint)
@@ -113,7 +116,7 @@ func (s *Backend) wrapRefusal(action, key string, answer minio.ErrorResponse) er
 // message names the missing permission.
 func (s *Backend) wrapDenied(permission, action, key string, err error) error {
 	explained := s.wrap(action, key, err)
-	if fault.ReasonOf(explained) == backend.AccessDenied && minio.ToErrorResponse(err).Code == "AccessDenied" && s.identity != googleIdentity {
+	if fault.ReasonOf(explained) == backend.AccessDenied && minio.ToErrorResponse(err).Code == "AccessDenied" && s.identity != googleIdentity && !s.anonymous {
 		return backend.Errorf(backend.AccessDenied, "these keys need %s to %s %s/%s: grant it, or use other keys", permission, action, s, key)
 	}
 	return explained

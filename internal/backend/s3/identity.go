@@ -26,6 +26,9 @@ const identityTimeout = 30 * time.Second
 // newCredentials uses only the source that the settings name. A provider chain, minio-go's IAM provider
 // included, would fall back to the node's role if the pod had none.
 func newCredentials(c backend.S3, transport http.RoundTripper) (*credentials.Credentials, error) {
+	if c.Profile != "" {
+		return profileCredentials(c)
+	}
 	// Agents on the node have link-local addresses, which no proxy reaches and httpx refuses.
 	onNode := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 5 * time.Second}
 	var source aws.CredentialsProvider
@@ -47,7 +50,7 @@ func newCredentials(c backend.S3, transport http.RoundTripper) (*credentials.Cre
 	if err != nil {
 		return nil, err
 	}
-	return credentials.New(&temporaryKeys{identity: c.Identity, source: source}), nil
+	return credentials.New(&temporaryKeys{origin: c.Identity, advice: "check the role and whom it trusts", source: source}), nil
 }
 
 func webIdentity(region string, client *http.Client) (aws.CredentialsProvider, error) {
@@ -89,8 +92,9 @@ func instanceRole(client *http.Client) aws.CredentialsProvider {
 // temporaryKeys adapts a provider of the AWS SDK to minio-go, and renews the keys before they expire.
 type temporaryKeys struct {
 	credentials.Expiry
-	identity string
-	source   aws.CredentialsProvider
+	// origin and advice word a failure.
+	origin, advice string
+	source         aws.CredentialsProvider
 }
 
 func (k *temporaryKeys) Retrieve() (credentials.Value, error) {
@@ -107,7 +111,7 @@ func (k *temporaryKeys) RetrieveWithCredContext(caller *credentials.CredContext)
 	if errors.Is(err, context.Canceled) {
 		return credentials.Value{}, err
 	} else if err != nil {
-		return credentials.Value{}, backend.Errorf(backend.IdentityFailed, "%s gave no keys (%.500s): check the role and whom it trusts", k.identity, httpx.Cause(err))
+		return credentials.Value{}, backend.Errorf(backend.IdentityFailed, "%s gave no keys (%.500s): %s", k.origin, httpx.Cause(err), k.advice)
 	}
 	k.SetExpiration(keys.Expires, credentials.DefaultExpiryWindow)
 	return credentials.Value{

@@ -34,6 +34,7 @@ type Backend struct {
 	encryption   encrypt.ServerSide
 	storageClass string
 	identity     string
+	anonymous    bool
 }
 
 // New validates the settings and returns their back end, without sending a request. Roots are the CAs to
@@ -70,6 +71,7 @@ func newWithTransport(config backend.S3, transport http.RoundTripper) (*Backend,
 	return &Backend{
 		core: core, retrier: retrier, bucket: config.Bucket, prefix: prefix,
 		encryption: encryption, storageClass: config.StorageClass, identity: config.Identity,
+		anonymous: config.AccessKeyID+config.Identity+config.Profile == "",
 	}, nil
 }
 

@@ -42,6 +42,8 @@ func validate(c backend.S3) error {
 	switch {
 	case c.Identity != "" && c.AccessKeyID+c.SecretAccessKey != "":
 		return backend.Errorf(backend.InvalidSettings, "both keys and the identity %q are given: keep one", c.Identity)
+	case c.Identity != "" && c.Profile != "":
+		return backend.Errorf(backend.InvalidSettings, "both the profile %q and the identity %q are given: keep one", c.Profile, c.Identity)
 	case c.Identity == googleIdentity && strings.HasPrefix(strings.ToLower(c.Endpoint), "http://"):
 		return backend.Errorf(backend.InvalidSettings, "the identity Google needs an https endpoint, or its token could be read on the way")
 	case c.Identity == googleIdentity && c.Encryption != "":
