@@ -5,7 +5,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // ClusterImageExport takes a snapshot of the container images that the cluster's pods and workloads refer to. It
 // copies them to an ImageStore and records their digests there under its own name, so that the same set can be
 // restored after tags have moved or the cluster is gone. It runs once; for another snapshot, create another
-// ClusterImageExport.
+// ClusterImageExport, or an ExportSchedule.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=imagevault,shortName=ivexport
@@ -21,9 +21,12 @@ type ClusterImageExport struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
-	// Which images go into the snapshot, and where it is written. Only imagePullSecrets, activeDeadlineSeconds,
-	// ttlSecondsAfterFinished and deletionPolicy can be changed after creation.
+	// Which images go into the snapshot, and where it is written. The cluster is read once, so only imagePullSecrets,
+	// activeDeadlineSeconds, ttlSecondsAfterFinished and deletionPolicy can be changed after creation.
 	// +kubebuilder:default={store:default}
+	// +kubebuilder:validation:XValidation:rule="self.store == oldSelf.store && has(self.archives) == has(oldSelf.archives) && (!has(self.archives) || self.archives == oldSelf.archives)",message="store and archives are immutable; create another export"
+	// +kubebuilder:validation:XValidation:rule="has(self.namespaces) == has(oldSelf.namespaces) && (!has(self.namespaces) || self.namespaces == oldSelf.namespaces) && has(self.excludedNamespaces) == has(oldSelf.excludedNamespaces) && (!has(self.excludedNamespaces) || self.excludedNamespaces == oldSelf.excludedNamespaces)",message="the choice of namespaces is immutable; create another export"
+	// +kubebuilder:validation:XValidation:rule="has(self.includes) == has(oldSelf.includes) && (!has(self.includes) || self.includes == oldSelf.includes) && has(self.excludes) == has(oldSelf.excludes) && (!has(self.excludes) || self.excludes == oldSelf.excludes) && has(self.additionalImages) == has(oldSelf.additionalImages) && (!has(self.additionalImages) || self.additionalImages == oldSelf.additionalImages)",message="the choice of images is immutable; create another export"
 	// +optional
 	Spec ClusterImageExportSpec `json:"spec"`
 	// The progress and result of the snapshot.
@@ -37,37 +40,32 @@ type ClusterImageExport struct {
 // +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 type NamespaceName string
 
-// ClusterImageExportSpec selects the images of a snapshot. The cluster is read once, so the selection is
-// immutable.
-// +kubebuilder:validation:XValidation:rule="self.store == oldSelf.store && has(self.archives) == has(oldSelf.archives) && (!has(self.archives) || self.archives == oldSelf.archives)",message="store and archives are immutable; create another export"
-// +kubebuilder:validation:XValidation:rule="has(self.namespaces) == has(oldSelf.namespaces) && (!has(self.namespaces) || self.namespaces == oldSelf.namespaces) && has(self.excludedNamespaces) == has(oldSelf.excludedNamespaces) && (!has(self.excludedNamespaces) || self.excludedNamespaces == oldSelf.excludedNamespaces)",message="the choice of namespaces is immutable; create another export"
-// +kubebuilder:validation:XValidation:rule="has(self.includes) == has(oldSelf.includes) && (!has(self.includes) || self.includes == oldSelf.includes) && has(self.excludes) == has(oldSelf.excludes) && (!has(self.excludes) || self.excludes == oldSelf.excludes) && has(self.additionalImages) == has(oldSelf.additionalImages) && (!has(self.additionalImages) || self.additionalImages == oldSelf.additionalImages)",message="the choice of images is immutable; create another export"
+// ClusterImageExportSpec selects the images of a snapshot.
 type ClusterImageExportSpec struct {
-	// The name of the ImageStore to write the snapshot to. Immutable.
+	// The name of the ImageStore to write the snapshot to.
 	// +kubebuilder:default=default
 	// +kubebuilder:validation:MinLength=1
 	// +kubebuilder:validation:MaxLength=253
 	// +optional
 	Store string `json:"store,omitempty"`
-	// The namespaces whose pods and workloads are searched for images. Empty means all namespaces. Immutable.
+	// The namespaces whose pods and workloads are searched for images. Empty means all namespaces.
 	// +kubebuilder:validation:MaxItems=1000
 	// +optional
 	Namespaces []NamespaceName `json:"namespaces,omitempty"`
-	// Namespaces whose pods and workloads are ignored, even if spec.namespaces lists them. Immutable.
+	// Namespaces whose pods and workloads are ignored, even if spec.namespaces lists them.
 	// +kubebuilder:validation:MaxItems=1000
 	// +optional
 	ExcludedNamespaces []NamespaceName `json:"excludedNamespaces,omitempty"`
-	// If not empty, only images that match one of these patterns go into the snapshot. Immutable.
+	// If not empty, only images that match one of these patterns go into the snapshot.
 	// +kubebuilder:validation:MaxItems=100
 	// +optional
 	Includes []Glob `json:"includes,omitempty"`
 	// Images that match one of these patterns are left out of the snapshot, even if they match spec.includes.
-	// Immutable.
 	// +kubebuilder:validation:MaxItems=100
 	// +optional
 	Excludes []Glob `json:"excludes,omitempty"`
 	// Image references to put in the snapshot even if no workload refers to them. spec.includes and spec.excludes
-	// apply to them too. Immutable.
+	// apply to them too.
 	// +kubebuilder:validation:MaxItems=5000
 	// +kubebuilder:validation:items:MaxLength=1024
 	// +optional
@@ -78,7 +76,7 @@ type ClusterImageExportSpec struct {
 	// +optional
 	ImagePullSecrets []SecretReference `json:"imagePullSecrets,omitempty"`
 	// If set, each image is also written to the store as a tar file of its own, which a container runtime can
-	// load. The files share no layers, so they take extra space. Immutable.
+	// load. The files share no layers, so they take extra space.
 	// +optional
 	Archives *Archives `json:"archives,omitempty"`
 	// How many seconds after status.startTime to wait for the images to be exported. Those that are not exported

@@ -20,6 +20,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&ImagePolicy{}, &ImagePolicyList{},
 		&ClusterImage{}, &ClusterImageList{},
 		&ClusterImageExport{}, &ClusterImageExportList{},
+		&ExportSchedule{}, &ExportScheduleList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

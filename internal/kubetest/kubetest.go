@@ -66,7 +66,7 @@ var shared = lab.Shared(func(t lab.T) *Server {
 func Start(t testing.TB) *Server {
 	s := shared(t)
 	t.Cleanup(func() {
-		for _, kind := range []string{"ImagePolicy", "ClusterImageExport", "ImageStore", "ClusterImage"} {
+		for _, kind := range []string{"ImagePolicy", "ExportSchedule", "ClusterImageExport", "ImageStore", "ClusterImage"} {
 			s.removeAll(t, kind)
 		}
 	})

@@ -30,6 +30,7 @@ func TestTheNamesInTheManualFindOurKindBesideFluxs(t *testing.T) {
 		"ivstore":                    "imagestores.imagevault.dev",
 		"ivimage":                    "clusterimages.imagevault.dev",
 		"ivexport":                   "clusterimageexports.imagevault.dev",
+		"ivschedule":                 "exportschedules.imagevault.dev",
 	} {
 		found, err := mapper.ResourceFor(schema.ParseGroupResource(name).WithVersion(""))
 		require.NoError(t, err, name)

@@ -49,7 +49,7 @@ spec:
           ClusterImageExport takes a snapshot of the container images that the cluster's pods and workloads refer to. It
           copies them to an ImageStore and records their digests there under its own name, so that the same set can be
           restored after tags have moved or the cluster is gone. It runs once; for another snapshot, create another
-          ClusterImageExport.
+          ClusterImageExport, or an ExportSchedule.
         properties:
           apiVersion:
             description: |-
@@ -72,8 +72,8 @@ spec:
             default:
               store: default
             description: |-
-              Which images go into the snapshot, and where it is written. Only imagePullSecrets, activeDeadlineSeconds,
-              ttlSecondsAfterFinished and deletionPolicy can be changed after creation.
+              Which images go into the snapshot, and where it is written. The cluster is read once, so only imagePullSecrets,
+              activeDeadlineSeconds, ttlSecondsAfterFinished and deletionPolicy can be changed after creation.
             properties:
               activeDeadlineSeconds:
                 default: 3600
@@ -87,7 +87,7 @@ spec:
               additionalImages:
                 description: |-
                   Image references to put in the snapshot even if no workload refers to them. spec.includes and spec.excludes
-                  apply to them too. Immutable.
+                  apply to them too.
                 items:
                   maxLength: 1024
                   type: string
@@ -96,7 +96,7 @@ spec:
               archives:
                 description: |-
                   If set, each image is also written to the store as a tar file of its own, which a container runtime can
-                  load. The files share no layers, so they take extra space. Immutable.
+                  load. The files share no layers, so they take extra space.
                 properties:
                   basePath:
                     default: /exports
@@ -125,7 +125,7 @@ spec:
                 type: string
               excludedNamespaces:
                 description: Namespaces whose pods and workloads are ignored, even
-                  if spec.namespaces lists them. Immutable.
+                  if spec.namespaces lists them.
                 items:
                   description: NamespaceName is the name of a namespace.
                   maxLength: 63
@@ -134,9 +134,8 @@ spec:
                 maxItems: 1000
                 type: array
               excludes:
-                description: |-
-                  Images that match one of these patterns are left out of the snapshot, even if they match spec.includes.
-                  Immutable.
+                description: Images that match one of these patterns are left out
+                  of the snapshot, even if they match spec.includes.
                 items:
                   description: |-
                     Glob is a pattern for image names, such as "docker.io/library/nginx*", "ghcr.io/acme/*" or "*:latest". It starts
@@ -178,7 +177,7 @@ spec:
                 type: array
               includes:
                 description: If not empty, only images that match one of these patterns
-                  go into the snapshot. Immutable.
+                  go into the snapshot.
                 items:
                   description: |-
                     Glob is a pattern for image names, such as "docker.io/library/nginx*", "ghcr.io/acme/*" or "*:latest". It starts
@@ -199,7 +198,7 @@ spec:
                 type: array
               namespaces:
                 description: The namespaces whose pods and workloads are searched
-                  for images. Empty means all namespaces. Immutable.
+                  for images. Empty means all namespaces.
                 items:
                   description: NamespaceName is the name of a namespace.
                   maxLength: 63
@@ -210,7 +209,6 @@ spec:
               store:
                 default: default
                 description: The name of the ImageStore to write the snapshot to.
-                  Immutable.
                 maxLength: 253
                 minLength: 1
                 type: string
