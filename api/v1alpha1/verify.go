@@ -1,6 +1,8 @@
 package v1alpha1
 
 import (
+	"time"
+
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -53,6 +55,26 @@ type VerifyStatus struct {
 	// The result of the last finished round of verification. The Verified condition sums it up.
 	// +optional
 	Last *VerifyRound `json:"last,omitempty"`
+}
+
+// UnverifiedSince returns when the last round of verification ended. Before the first round, it is when the store
+// became ready or, failing that, when it was created.
+func (s *ImageStore) UnverifiedSince() time.Time {
+	if since := s.Status.Verify.IdleSince; since != nil {
+		return since.Time
+	}
+	return s.CreationTimestamp.Time
+}
+
+// MaxVerificationAge is how long the store may go unverified before that is overdue: twice its interval, but at
+// least a day more than that interval. If rounds run only on request, it is 30 days.
+func (s *ImageStore) MaxVerificationAge() time.Duration {
+	const day = 24 * time.Hour
+	interval := s.Spec.Verify.Interval
+	if interval == nil || interval.Duration <= 0 {
+		return 30 * day
+	}
+	return interval.Duration + max(interval.Duration, day)
 }
 
 // MaxFindings is the maximum length of VerifyRound.Findings.

@@ -23,6 +23,9 @@ var (
 	rescuedNow    = prometheus.NewDesc("imagevault_rescued_containers", "Containers that use the stored copy of their image.", nil, nil)
 	reachable     = prometheus.NewDesc("imagevault_webhook_reachable", "1 if the policies have the condition WebhookReachable, or else 0.", nil, nil)
 	rescueProved  = prometheus.NewDesc("imagevault_rescue_ready", "1 if a policy that rescues has the condition RescueReady, or else 0.", []string{"policy"}, nil)
+
+	verificationAge    = prometheus.NewDesc("imagevault_verification_age_seconds", "The time since the last verification or, before the first, since the store became ready.", []string{"store"}, nil)
+	verificationMaxAge = prometheus.NewDesc("imagevault_verification_max_age_seconds", "The age at which a store's verification is overdue.", []string{"store"}, nil)
 )
 
 // SetupGauges registers the gauges that the leader measures on each scrape. It does nothing if registerer is nil.
@@ -32,7 +35,7 @@ func SetupGauges(mgr ctrl.Manager, watch *inventory.Watch, registerer prometheus
 	}
 	return registerer.Register(&kube.ClusterGauges{
 		Elected: mgr.Elected(),
-		Gauges:  []*prometheus.Desc{runningImages, runningAtRisk, longestWait, rescuedNow, reachable, rescueProved},
+		Gauges:  []*prometheus.Desc{runningImages, runningAtRisk, longestWait, rescuedNow, reachable, rescueProved, verificationAge, verificationMaxAge},
 		Measure: func(ctx context.Context, set kube.SetGauge) error {
 			if err := watch.Ready(); err != nil {
 				return err
@@ -42,6 +45,7 @@ func SetupGauges(mgr ctrl.Manager, watch *inventory.Watch, registerer prometheus
 				return err
 			}
 			measurePods(watch.Inventory, nodes, set)
+			measureVerification(watch.Inventory, set)
 			return measurePolicies(ctx, mgr.GetCache(), set)
 		},
 	})
@@ -113,6 +117,13 @@ func measureRunning(cluster *inventory.Inventory, running map[runningImage]oldes
 		set(runningImages, total.images, store)
 		set(runningAtRisk, total.atRisk, store)
 		set(longestWait, total.longestWait, store)
+	}
+}
+
+func measureVerification(cluster *inventory.Inventory, set kube.SetGauge) {
+	for _, store := range cluster.Stores() {
+		set(verificationAge, cluster.Clock.Since(store.UnverifiedSince()).Seconds(), store.Name)
+		set(verificationMaxAge, store.MaxVerificationAge().Seconds(), store.Name)
 	}
 }
 

@@ -64,3 +64,25 @@ func TestImageIsAtRiskWhileANodeRunsItsMissingPlatform(t *testing.T) {
 	require.Equal(t, [2]float64{1, 0}, runOn("amd"))
 	require.Equal(t, [2]float64{1, 1}, runOn("arm"))
 }
+
+func TestVerificationAgesEvenIfItNeverRan(t *testing.T) {
+	const day = 24 * time.Hour
+	clock := clocktesting.NewFakeClock(time.Now())
+	for name, c := range map[string]struct {
+		interval, age, maxAge time.Duration
+		idleSince             *metav1.Time
+	}{
+		"verified weekly": {7 * day, 3 * day, 14 * day, &metav1.Time{Time: clock.Now().Add(-3 * day)}},
+		"never ready":     {time.Hour, 40 * day, 25 * time.Hour, nil},
+		"only on request": {0, 40 * day, 30 * day, nil},
+	} {
+		store := &v1alpha1.ImageStore{ObjectMeta: metav1.ObjectMeta{Name: "default", CreationTimestamp: metav1.NewTime(clock.Now().Add(-40 * day))}}
+		store.Spec.Verify.Interval = &metav1.Duration{Duration: c.interval}
+		store.Status.Verify.IdleSince = c.idleSince
+		cluster := inventory.NewStatic(inventory.Installation{}, clock)
+		cluster.Add(store)
+		values := map[*prometheus.Desc]float64{}
+		measureVerification(cluster.Inventory, func(gauge *prometheus.Desc, value float64, _ ...string) { values[gauge] = value })
+		require.Equal(t, [2]float64{c.age.Seconds(), c.maxAge.Seconds()}, [2]float64{values[verificationAge], values[verificationMaxAge]}, name)
+	}
+}

@@ -68,6 +68,22 @@ tests:
           - exp_labels: {severity: warning, store: default}
             exp_annotations: {summary: "Store default lacks 2 of the images that run. See: imagevault status"}
 
+  - name: verification is overdue by each store's own limit
+    interval: 5m
+    input_series:
+      - {series: 'imagevault_verification_age_seconds{store="stalled",pod="a"}', values: 1209600+300x24}
+      - {series: 'imagevault_verification_max_age_seconds{store="stalled",pod="a"}', values: 1209600x24}
+      - {series: 'imagevault_verification_age_seconds{store="monthly",pod="a"}', values: 1209600+300x24}
+      - {series: 'imagevault_verification_max_age_seconds{store="monthly",pod="a"}', values: 5184000x24}
+      - {series: 'imagevault_verification_age_seconds{store="late",pod="a"}', values: 1209600+300x9 0+300x14}
+      - {series: 'imagevault_verification_max_age_seconds{store="late",pod="a"}', values: 1209600x24}
+    alert_rule_test:
+      - alertname: ImagevaultVerificationOverdue
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, store: stalled}
+            exp_annotations: {summary: "Store stalled has not been verified for 14d 2h 0m 0s. See: kubectl describe imagestore stalled"}
+
   - name: silence is noticed
     interval: 5m
     promql_expr_test:

@@ -35,6 +35,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Store {{ $labels.store }} has damage that is not repaired. See: kubectl get clusterimages -o wide"
+      - alert: ImagevaultVerificationOverdue
+        expr: max by (store) (imagevault_verification_age_seconds) > max by (store) (imagevault_verification_max_age_seconds)
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Store {{ $labels.store }} has not been verified for {{ $value | humanizeDuration }}. See: kubectl describe imagestore {{ $labels.store }}"
       - alert: ImagevaultLastCopy
         expr: max by (store) (imagevault_last_copy_images) > 0
         for: 15m
