@@ -2,7 +2,6 @@ package coverage
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"strings"
 	"time"
@@ -12,13 +11,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/bypass"
 	"github.com/imagevault/imagevault/internal/inventory"
 	"github.com/imagevault/imagevault/internal/kube"
-	"github.com/imagevault/imagevault/internal/paging"
 )
 
 func unreadyStores(cluster *inventory.Inventory) []UnreadyStore {
@@ -33,10 +30,9 @@ func unreadyStores(cluster *inventory.Inventory) []UnreadyStore {
 	return unready
 }
 
-// readPolicyProblems lists the policies again, because the inventory does not keep their status.
-func readPolicyProblems(ctx context.Context, c client.Reader) ([]PolicyProblem, error) {
+func policyProblems(policies []*v1alpha1.ImagePolicy) []PolicyProblem {
 	problems := []PolicyProblem{}
-	err := paging.Each(ctx, c, &v1alpha1.ImagePolicyList{}, func(policy *v1alpha1.ImagePolicy) {
+	for _, policy := range policies {
 		ready := kube.Ready(policy.Status.Conditions)
 		for _, condition := range policy.Status.Conditions {
 			repeated := condition.Type != ready.Type && strings.HasSuffix(ready.Message, condition.Message)
@@ -44,8 +40,8 @@ func readPolicyProblems(ctx context.Context, c client.Reader) ([]PolicyProblem, 
 				problems = append(problems, PolicyProblem{policy.Name, condition.Type, condition.Reason, condition.Message})
 			}
 		}
-	})
-	return problems, err
+	}
+	return problems
 }
 
 func damagedSnapshots(cluster *inventory.Inventory) []DamagedSnapshot {

@@ -33,7 +33,8 @@ func Read(ctx context.Context, c client.Reader, namespace string, clock clock.Cl
 		manager = &ManagerState{deployment.Namespace, deployment.Status.ReadyReplicas}
 	}
 	listed := inventory.NewStatic(installation, clock)
-	if err := listed.Load(ctx, c); meta.IsNoMatchError(err) {
+	policies, err := listed.Load(ctx, c)
+	if meta.IsNoMatchError(err) {
 		return nil, errors.New("imagevault is not installed in this cluster: its CRDs are missing")
 	} else if err != nil {
 		return nil, err
@@ -76,9 +77,7 @@ func Read(ctx context.Context, c client.Reader, namespace string, clock clock.Cl
 	coverage.RecentlyDenied = finder.recentlyDenied(namespace)
 	coverage.Forbidden = finder.controllers.forbidden
 	coverage.Bypasses = openBypasses(&configuration, namespace, clock.Now())
-	if coverage.PolicyProblems, err = readPolicyProblems(ctx, c); err != nil {
-		return nil, err
-	}
+	coverage.PolicyProblems = policyProblems(policies)
 	return coverage, nil
 }
 

@@ -30,14 +30,18 @@ func NewStatic(installation Installation, clock clock.Clock) Static {
 }
 
 // Load adds the cluster's policies, stores, ClusterImages and namespaces. It leaves out pods and
-// templates, which may be too many to keep.
-func (s Static) Load(ctx context.Context, live client.Reader) error {
-	return errors.Join(
-		paging.Each(ctx, live, &v1alpha1.ImagePolicyList{}, s.Add),
+// templates, which may be too many to keep. It returns the policies, since the inventory does not keep their status.
+func (s Static) Load(ctx context.Context, live client.Reader) (policies []*v1alpha1.ImagePolicy, _ error) {
+	err := errors.Join(
+		paging.Each(ctx, live, &v1alpha1.ImagePolicyList{}, func(policy *v1alpha1.ImagePolicy) {
+			s.Add(policy)
+			policies = append(policies, policy)
+		}),
 		paging.Each(ctx, live, &v1alpha1.ImageStoreList{}, s.Add),
 		paging.Each(ctx, live, &v1alpha1.ClusterImageList{}, s.Add),
 		paging.Each(ctx, live, &corev1.NamespaceList{}, s.Add),
 	)
+	return policies, err
 }
 
 // Add adds an object, or replaces the one of the same name. A pod must be a [Pod], and a workload a [Template].
