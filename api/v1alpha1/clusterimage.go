@@ -25,6 +25,7 @@ import (
 // +kubebuilder:printcolumn:name=Store,type=string,priority=1,JSONPath=`.spec.store`
 // +kubebuilder:printcolumn:name=Digest,type=string,priority=1,JSONPath=`.status.digest`
 // +kubebuilder:printcolumn:name=Message,type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+// +kubebuilder:printcolumn:name=Stored,type=string,JSONPath=`.status.displaySize`
 // +kubebuilder:printcolumn:name=Progress,type=string,JSONPath=`.status.progress`
 type ClusterImage struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -80,6 +81,10 @@ type ClusterImageStatus struct {
 	// attachments. Blobs that it shares with other images are counted in full.
 	// +optional
 	Size int64 `json:"size,omitempty"`
+	// The same size for people to read, as in "1.2 GiB". An image that an earlier version of imagevault exported
+	// gets it within six hours if it is in use, and otherwise when it is next verified.
+	// +optional
+	DisplaySize string `json:"displaySize,omitempty"`
 	// The platforms of the image that are stored, as in linux/amd64; at most 32 are listed. Empty for an artifact
 	// that names no platform.
 	// +optional

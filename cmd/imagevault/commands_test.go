@@ -69,7 +69,7 @@ func TestExportGoesOnPastBadLines(t *testing.T) {
 
 	stdout, _, err = execute(t, "", "list", "--store", defaultStore)
 	require.NoError(t, err)
-	assert.Regexp(t, `/shop:latest +sha256:\w{12} .* linux/amd64 +command-line`, stdout)
+	assert.Regexp(t, `/shop:latest +sha256:\w{12} .* linux/amd64 +command-line +\S+ +the command line\n`, stdout)
 }
 
 func TestExportReadsEveryFile(t *testing.T) {

@@ -62,10 +62,10 @@ func (f *listFlags) run(cmd *cobra.Command, _ []string) error {
 
 func writeHolds(out io.Writer, holds []store.Hold) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "REFERENCE\tDIGEST\tSIZE\tPLATFORMS\tHOLDER\tEXPORTED")
+	fmt.Fprintln(table, "REFERENCE\tDIGEST\tSIZE\tPLATFORMS\tHOLDER\tEXPORTED\tKEPT FOR")
 	for _, hold := range holds {
-		fmt.Fprintf(table, "%s\t%.19s\t%s\t%s\t%s\t%s\n", hold.Reference, hold.Digest, formatSize(hold.Size),
-			cmp.Or(strings.Join(hold.Platforms, ","), "-"), hold.Holder, hold.Time.Format(time.RFC3339))
+		fmt.Fprintf(table, "%s\t%.19s\t%s\t%s\t%s\t%s\t%s\n", hold.Reference, hold.Digest, formatSize(hold.Size),
+			cmp.Or(strings.Join(hold.Platforms, ","), "-"), hold.Holder, hold.Time.Format(time.RFC3339), describeHolder(hold.Holder))
 	}
 	return table.Flush()
 }

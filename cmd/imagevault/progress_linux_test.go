@@ -79,5 +79,5 @@ func TestTerminalShowsBarsAndLosesNoLine(t *testing.T) {
 	assert.Contains(t, shown.String(), " / 2 images")
 	assert.Contains(t, shown.String(), host+"/shop:v1 "+digest)
 	assert.Contains(t, shown.String(), "failed "+host+"/absent:v1")
-	assert.Regexp(t, `1 image, 1\.0 MiB moved, 0 B saved\r\n$`, shown.String())
+	assert.Regexp(t, `1 image, 1\.0 MiB copied\r\n$`, shown.String())
 }

@@ -17,10 +17,10 @@ func TestExportEndsWithWhatItMovedAndSaved(t *testing.T) {
 
 	_, stderr, err := execute(t, "", "export", host+"/a:v1")
 	require.NoError(t, err)
-	assert.Regexp(t, `\n1 image, [\d.]+ KiB moved, 0 B saved\n$`, stderr)
+	assert.Regexp(t, `\n1 image, [\d.]+ KiB copied\n$`, stderr)
 	assert.NotContains(t, stderr, "\x1b", "bars are for terminals")
 
 	_, stderr, err = execute(t, "", "export", host+"/a:v1", host+"/b:v1", host+"/absent:v1")
 	require.Error(t, err)
-	assert.Regexp(t, `\n2 images, 0 B moved, [\d.]+ KiB saved\n$`, stderr)
+	assert.Regexp(t, `\n2 images, no new data, [\d.]+ KiB deduplicated\n$`, stderr)
 }

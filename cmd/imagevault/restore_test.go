@@ -97,7 +97,7 @@ func TestCopyBetweenTwoProvidersAndToADisk(t *testing.T) {
 	t.Setenv("TO_AWS_SESSION_TOKEN", keys.Token)
 	succeed(t, toSecond...)
 	_, stderr := succeed(t, toSecond...)
-	assert.Contains(t, stderr, "2 images, 0 B moved")
+	assert.Contains(t, stderr, "2 images, no new data")
 	want, _ := succeed(t, "list", "-o", "json")
 	got, _ := succeed(t, "list", "-o", "json", "--store", "s3://"+bucket+"/dr", "--s3-endpoint", second.Endpoint)
 	assert.Equal(t, want, got)

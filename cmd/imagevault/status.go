@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"k8s.io/utils/clock"
@@ -45,22 +46,22 @@ This works while the manager is down.
 The exit status is 0 if coverage is complete, 2 if it is not or a workload is held back, and 1 after an error.`,
 		Example: `  imagevault status
   imagevault status --context production -n shop -o json
-  imagevault status --store s3://images/prod   # with the bytes stored and saved`,
+  imagevault status --store s3://images/prod   # with the bytes that the store really takes`,
 		Args: noArguments,
 		RunE: flags.run,
 	}
 	flags.cluster.addTo(cmd)
 	cmd.Flags().StringVarP(&flags.namespace, "namespace", "n", "", "look at this namespace's pods and workloads only (default all)")
-	cmd.Flags().StringVarP(&flags.output, "output", "o", "table", "table or json")
+	cmd.Flags().StringVarP(&flags.output, "output", "o", "table", "table, wide or json")
 	cmd.Flags().BoolVar(&flags.selectedOnly, "selected-only", false, "do not fail for images that no policy selects")
-	cmd.Flags().StringVar(&flags.store.location, "store", "", "read the bytes stored and saved from this store: "+storeForms)
+	cmd.Flags().StringVar(&flags.store.location, "store", "", "read the bytes after deduplication from this store: "+storeForms)
 	flags.store.registerSettings(cmd, "", &flags.cluster)
 	return cmd
 }
 
 func (f *statusFlags) run(cmd *cobra.Command, _ []string) error {
-	if err := checkTableOrJSON(f.output); err != nil {
-		return err
+	if !slices.Contains([]string{"table", "wide", "json"}, f.output) {
+		return fmt.Errorf("invalid output %q: want table, wide or json", f.output)
 	}
 	if !f.store.named() && (f.store.forS3() || f.store.forAzure()) {
 		return errors.New("the --s3 flags need --store s3://bucket/prefix, and the --azure flags --store azure://account/container/prefix")
@@ -81,7 +82,7 @@ func (f *statusFlags) run(cmd *cobra.Command, _ []string) error {
 	if report.Store, storeErr = f.readStore(cmd.Context()); f.output == "json" {
 		err = printJSON(cmd.OutOrStdout(), report)
 	} else {
-		err = writeStatus(cmd.OutOrStdout(), report)
+		err = writeStatus(cmd.OutOrStdout(), report, f.output == "wide")
 	}
 	if err = errors.Join(err, storeErr); err == nil && !report.Complete {
 		return errIncomplete

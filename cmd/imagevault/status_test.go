@@ -152,10 +152,14 @@ func TestStatusShowsLastCopiesRescuesAndBypasses(t *testing.T) {
 	require.NoError(t, err)
 	for _, line := range []string{
 		`r.test/web:1 +default +NotFound`, in.shop + ` +Deployment/web +2 +r.test/web:1`,
-		`a +2999-01-01T00:00:00Z +hotfix`, `b +2020-01-01T00:00:00Z \(overdue\) +forgotten`, `r.test/web +default +2 +2.0 KiB`,
+		`a +2999-01-01T00:00:00Z +hotfix`, `b +2020-01-01T00:00:00Z \(overdue\) +forgotten`, `Exported: 2 images, 2.0 KiB before .*`,
 	} {
 		assert.Regexp(t, "(?m)^"+line+"$", text)
 	}
+	assert.NotContains(t, text, "REPOSITORY")
+	text, err = in.status("-o", "wide")
+	require.NoError(t, err)
+	assert.Regexp(t, `(?m)^r.test/web +default +2 +2.0 KiB$`, text)
 }
 
 func TestStatusReadsPastTheFirstPage(t *testing.T) {

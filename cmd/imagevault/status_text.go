@@ -9,6 +9,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/dustin/go-humanize/english"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/imagevault/imagevault/internal/coverage"
@@ -17,7 +18,7 @@ import (
 // statusPage aligns the cells of consecutive lines.
 type statusPage struct{ *tabwriter.Writer }
 
-func writeStatus(out io.Writer, report statusReport) error {
+func writeStatus(out io.Writer, report statusReport, wide bool) error {
 	page := statusPage{tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)}
 	page.summary(report.Coverage)
 	statusSection(page, "", "NAMESPACE\tIMAGES\tBACKED UP\tMISSING\tNOT SELECTED", report.Namespaces, func(n coverage.NamespaceTally) {
@@ -40,7 +41,7 @@ func writeStatus(out io.Writer, report statusReport) error {
 		page.line(r.Namespace, r.Workload, r.Pods, r.Image)
 	})
 	statusSection(page, "Open bypasses", "NAMESPACE\tUNTIL\tREASON", report.Bypasses, page.bypass)
-	page.bytes(report)
+	page.bytes(report, wide)
 	return page.Flush()
 }
 
@@ -149,7 +150,7 @@ func (p statusPage) gap(gap coverage.Gap) {
 		p.line("  store:", gap.Store)
 	}
 	p.line("  cause:", gap.Reason+": "+gap.Cause)
-	p.line("  cure:", gap.Cure)
+	p.line("  fix:", gap.Cure)
 }
 
 func (p statusPage) bypass(bypass coverage.OpenBypass) {
@@ -160,16 +161,26 @@ func (p statusPage) bypass(bypass coverage.OpenBypass) {
 	p.line(bypass.Namespace, until, bypass.Reason)
 }
 
-func (p statusPage) bytes(report statusReport) {
-	if report.Store == nil {
-		statusSection(p, "Exported: SIZE counts shared layers once for each image; --store gives the bytes stored and saved",
+// bytes lists the repositories only on request, since they would push the problems off the screen.
+func (p statusPage) bytes(report statusReport, wide bool) {
+	switch {
+	case report.Store != nil:
+		fmt.Fprintln(p, "\nIn the store: a layer that repositories share counts in each, and once in the total; SAVED is what deduplication avoids")
+		fmt.Fprintln(p, "REPOSITORY\tIMAGES\tSTORED\tSAVED")
+		for _, usage := range append(report.Store.Repositories, report.Store.Total) {
+			p.line(cmp.Or(usage.Repository, "total"), usage.Images, formatSize(usage.Stored), formatSize(usage.Saved))
+		}
+	case wide:
+		statusSection(p, "Exported: SIZE counts a shared layer once for each image; --store gives the bytes after deduplication",
 			"REPOSITORY\tSTORE\tIMAGES\tSIZE", report.Exported, func(r coverage.RepositorySize) {
 				p.line(r.Repository, r.Store, r.Images, formatSize(r.Size))
 			})
-		return
-	}
-	fmt.Fprintln(p, "\nIn the store: a layer that repositories share counts in each, and once in the total\nREPOSITORY\tIMAGES\tSTORED\tSAVED")
-	for _, usage := range append(report.Store.Repositories, report.Store.Total) {
-		p.line(cmp.Or(usage.Repository, "total"), usage.Images, formatSize(usage.Stored), formatSize(usage.Saved))
+	case len(report.Exported) > 0:
+		var total coverage.RepositorySize
+		for _, each := range report.Exported {
+			total.Images += each.Images
+			total.Size += each.Size
+		}
+		fmt.Fprintf(p, "\nExported: %s, %s before deduplication. To list the repositories, add -o wide.\n", english.Plural(total.Images, "image", ""), formatSize(total.Size))
 	}
 }

@@ -12,7 +12,10 @@ import (
 )
 
 // Verified records that every byte of the stored copy matched its digest.
-func Verified(image *v1alpha1.ClusterImage, now time.Time) { image.Status.VerifiedAt = at(now) }
+func Verified(image *v1alpha1.ClusterImage, now time.Time) {
+	image.Status.VerifiedAt = at(now)
+	setDisplaySize(&image.Status)
+}
 
 // Damaged queues an image for repair. It unassigns any Job that is exporting the image, because that Job may
 // already have skipped the damaged part as present.

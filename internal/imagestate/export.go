@@ -142,6 +142,7 @@ func recordStored(image *v1alpha1.ClusterImage, answer work.Answer, storeID stri
 	status.Public = answer.Public || status.Public && status.Digest == answer.Digest
 	status.Digest = answer.Digest
 	status.Size = answer.Size
+	setDisplaySize(status)
 	status.Platforms = answer.Platforms
 	if status.SideLoaded != nil {
 		status.SideLoaded.StoredIDs = answer.IDs
@@ -157,6 +158,15 @@ func recordStored(image *v1alpha1.ClusterImage, answer work.Answer, storeID stri
 	status.Damage = ""
 	status.Isolated = false
 	status.AwaitedAt = nil
+}
+
+// setDisplaySize must only accompany another change. A CRD from before the field drops it, so a write of its own
+// would be repeated for ever.
+func setDisplaySize(status *v1alpha1.ClusterImageStatus) {
+	status.DisplaySize = ""
+	if status.Size > 0 {
+		status.DisplaySize = humanize.IBytes(uint64(status.Size))
+	}
 }
 
 // Failed counts a failed attempt. An image that this store already holds stays Exported.

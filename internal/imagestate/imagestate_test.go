@@ -296,3 +296,16 @@ func TestNoNamespaceCrowdsOutAnothersSecrets(t *testing.T) {
 		assert.Contains(t, secrets, v1alpha1.SecretReference{Namespace: "z", Name: "secret-0"}, name)
 	}
 }
+
+func TestDisplaySizeIsFilledInOnlyBesideAnotherChange(t *testing.T) {
+	image := after(claimed)
+	imagestate.Answered(image, work.Answer{Digest: first.String(), Size: 1153434}, "store", now)
+	assert.Equal(t, "1.1 MiB", image.Status.DisplaySize)
+
+	imagestate.Covers(image, now)
+	image.Status.DisplaySize = "" // as an earlier version or CRD leaves it
+	imagestate.Covers(image, now)
+	assert.Empty(t, image.Status.DisplaySize)
+	imagestate.Covers(image, now.Add(v1alpha1.UsageInterval))
+	assert.Equal(t, "1.1 MiB", image.Status.DisplaySize)
+}

@@ -75,6 +75,7 @@ func Covers(image *v1alpha1.ClusterImage, now time.Time) {
 	if lastUseIsStale(image, now) {
 		image.Status.LastUsedAt = at(now)
 		image.Status.Disuse = nil
+		setDisplaySize(&image.Status)
 	}
 }
 

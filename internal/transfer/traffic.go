@@ -28,8 +28,16 @@ func (t *Traffic) Moved() int64 { return t.moved.Load() }
 // Saved is how many bytes needed no download, because the store had them or another image brought them.
 func (t *Traffic) Saved() int64 { return t.skipped.Load() }
 
+// String never says "0 B", which would read like a failed backup.
 func (t *Traffic) String() string {
-	return fmt.Sprintf("%s moved, %s saved", humanize.IBytes(uint64(max(t.Moved(), 0))), humanize.IBytes(uint64(max(t.Saved(), 0))))
+	summary := "no new data"
+	if moved := t.Moved(); moved > 0 {
+		summary = humanize.IBytes(uint64(moved)) + " copied"
+	}
+	if skipped := t.Saved(); skipped > 0 {
+		summary += fmt.Sprintf(", %s deduplicated", humanize.IBytes(uint64(skipped)))
+	}
+	return summary
 }
 
 func (t *Traffic) begin(blob ocispec.Descriptor) (progress func(n int), done func()) {

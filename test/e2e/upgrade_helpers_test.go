@@ -25,7 +25,7 @@ import (
 )
 
 // bookkeeping is the part of a status that a working manager changes as time passes or pods arrive.
-var bookkeeping = []string{"conditions", "lastUsedAt", "awaitedAt", "triedWith", "probedSettings", "verify", "verifiedAt", "sourceCheck"}
+var bookkeeping = []string{"conditions", "lastUsedAt", "awaitedAt", "triedWith", "probedSettings", "verify", "verifiedAt", "displaySize", "sourceCheck"}
 
 // customResources returns what must outlast an upgrade of each of imagevault's objects. It reads them
 // as JSON, because the checkout's Go types would hide a field that they have lost.

@@ -43,6 +43,9 @@ spec:
       name: Message
       priority: 1
       type: string
+    - jsonPath: .status.displaySize
+      name: Stored
+      type: string
     - jsonPath: .status.progress
       name: Progress
       type: string
@@ -207,6 +210,11 @@ spec:
                 description: |-
                   The digest of the manifest or index that was last exported, which is what restoring spec.image gives. It
                   stays set if the image stops being Exported, for example while damage is repaired.
+                type: string
+              displaySize:
+                description: |-
+                  The same size for people to read, as in "1.2 GiB". An image that an earlier version of imagevault exported
+                  gets it within six hours if it is in use, and otherwise when it is next verified.
                 type: string
               disuse:
                 description: |-
