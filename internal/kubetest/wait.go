@@ -13,12 +13,24 @@ import (
 // Patience is how long a test waits for anything. It is generous, because machines are shared.
 const Patience = 2 * time.Minute
 
-const poll = 50 * time.Millisecond
+const poll, slowPoll = 50 * time.Millisecond, 500 * time.Millisecond
 
 // Eventually waits for a condition.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(poll) {
+	eventually(t, what, poll, holds)
+}
+
+// EventuallySlowly is [Eventually] for a check that runs a program such as kubectl, which costs too much
+// CPU at the usual rate. It can miss a condition that holds only briefly.
+func EventuallySlowly(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	eventually(t, what, slowPoll, holds)
+}
+
+func eventually(t testing.TB, what string, pause time.Duration, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(pause) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

@@ -14,11 +14,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
-	certutil "k8s.io/client-go/util/cert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/test/lab"
 )
 
 // Webhook is a port on loopback at which the API server can call a manager.
@@ -30,14 +30,11 @@ type Webhook struct {
 
 // NewWebhook makes what the chart would: the Service, and the empty configurations.
 func (s *Server) NewWebhook(t testing.TB, namespace string) *Webhook {
-	bundle, key, err := certutil.GenerateSelfSignedCertKey(kube.Name+"."+namespace+".svc", nil, nil)
-	require.NoError(t, err)
+	certificate := lab.NewCertificate(t, kube.Name+"."+namespace+".svc")
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	defer listener.Close()
-	w := &Webhook{Port: int32(listener.Addr().(*net.TCPAddr).Port), bundle: bundle}
-	w.Certificate, err = tls.X509KeyPair(bundle, key)
-	require.NoError(t, err)
+	w := &Webhook{Port: int32(listener.Addr().(*net.TCPAddr).Port), Certificate: certificate.KeyPair(t), bundle: certificate.PEM}
 
 	ours := metav1.ObjectMeta{Name: kube.Name}
 	validating, mutating := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: ours}, &admissionv1.MutatingWebhookConfiguration{ObjectMeta: ours}

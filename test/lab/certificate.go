@@ -60,14 +60,20 @@ func newCertificate(t T, ca *tls.Certificate, names []string) *Certificate {
 	return c
 }
 
-// Serve serves a handler over TLS at a host that the certificate covers, and returns the host and port.
-func (c *Certificate) Serve(t T, host string, handler http.Handler) string {
+// KeyPair returns the certificate with its key, for a server.
+func (c *Certificate) KeyPair(t T) tls.Certificate {
 	t.Helper()
 	pair, err := tls.X509KeyPair(c.PEM, c.keyPEM)
 	must(t, err)
+	return pair
+}
+
+// Serve serves a handler over TLS at a host that the certificate covers, and returns the host and port.
+func (c *Certificate) Serve(t T, host string, handler http.Handler) string {
+	t.Helper()
 	listener, err := net.Listen("tcp", host+":0")
 	must(t, err)
-	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler}, TLS: &tls.Config{Certificates: []tls.Certificate{pair}}}
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: handler}, TLS: &tls.Config{Certificates: []tls.Certificate{c.KeyPair(t)}}}
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	_, port, err := net.SplitHostPort(listener.Addr().String())

@@ -118,7 +118,7 @@ func (c *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprint(w, answer)
 }
 
-// answer says whose request it is, whether it proves what that service demands, and what it earns.
+// answer returns the service that a request is for, whether it has the credentials that the service demands, and the response.
 func (c *Cloud) answer(r *http.Request) (service string, proved bool, answer string) {
 	expiry := time.Now().Add(c.Lifetime).UTC().Format(time.RFC3339)
 	keys := fmt.Sprintf(`{"Code":"Success","AccessKeyId":%q,"SecretAccessKey":%q,"Token":%q,"Expiration":%q}`,

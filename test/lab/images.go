@@ -40,15 +40,20 @@ func RandomIndex(t T, platforms ...string) v1.ImageIndex {
 // images share their first layer, which is busybox; the second is unique.
 func RunnableImage(t T) v1.Image {
 	t.Helper()
-	busybox, err := os.ReadFile(Tool(t, "busybox"))
-	must(t, err)
-	image, err := mutate.AppendLayers(empty.Image, fileLayer(t, "busybox", busybox), fileLayer(t, "id", []byte(rand.Text())))
+	image, err := mutate.AppendLayers(empty.Image, *busyboxLayer(t), fileLayer(t, "id", []byte(rand.Text())))
 	must(t, err)
 	return configure(t, image, &v1.Platform{OS: "linux", Architecture: runtime.GOARCH}, v1.Config{
 		User: "65532:65532",
 		Cmd:  []string{"/busybox", "sh", "-c", "trap exit TERM; /busybox sleep 2147483647 & wait"},
 	})
 }
+
+// busyboxLayer is compressed only once, because that is slow under the race detector.
+var busyboxLayer = Shared(func(t T) *v1.Layer {
+	busybox, err := os.ReadFile(Tool(t, "busybox"))
+	must(t, err)
+	return new(fileLayer(t, "busybox", busybox))
+})
 
 func configure(t T, image v1.Image, platform *v1.Platform, config v1.Config) v1.Image {
 	t.Helper()
