@@ -16,9 +16,7 @@ import (
 
 func TestFloodMeetsALimitThatSparesOthersAndWhatRuns(t *testing.T) {
 	f := newFixture(t)
-	f.stop()
-	f.options.MaxPendingImages = 3
-	f.start()
+	f.restartWith(func(options *Options) { options.MaxPendingImages = 3 })
 	policy := f.addPolicy("default", v1alpha1.ImagePolicySpec{})
 	for n := range 3 {
 		f.Add(t, f.pod(fmt.Sprint("a.test/made-up:", n)))

@@ -23,7 +23,7 @@ func TestOnlyTheLeaderDescribesTheCluster(t *testing.T) {
 	require.EqualValues(t, 3, testutil.ToFloat64(gauges))
 }
 
-func TestScrapesReuseWhatWasDearToMeasure(t *testing.T) {
+func TestScrapesReuseWhatWasSlowToMeasure(t *testing.T) {
 	for cost, reuse := range map[time.Duration]time.Duration{time.Millisecond: 100 * time.Millisecond, 5 * time.Second: time.Minute} {
 		synctest.Test(t, func(t *testing.T) { // its clock is simulated
 			elected, count := make(chan struct{}), prometheus.NewDesc("measurements", "Measurements.", nil, nil)

@@ -9,18 +9,16 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/require"
-	"k8s.io/apimachinery/pkg/runtime"
-	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/test/lab"
 )
 
-// What the cluster offers beside Kubernetes. Login and Password open private.test and MinIO.
+// What the cluster offers beside Kubernetes. Login and Password are the credentials of private.test and MinIO.
 const (
 	Registry        = "registry.test"
 	PrivateRegistry = "private.test"
@@ -59,10 +57,7 @@ func Config(t testing.TB) *rest.Config {
 func Client(t testing.TB) client.WithWatch {
 	t.Helper()
 	log.SetLogger(logr.Discard()) // controller-runtime prints a stack trace if none is set
-	scheme := runtime.NewScheme()
-	require.NoError(t, clientgoscheme.AddToScheme(scheme))
-	require.NoError(t, v1alpha1.AddToScheme(scheme))
-	c, err := client.NewWithWatch(Config(t), client.Options{Scheme: scheme})
+	c, err := client.NewWithWatch(Config(t), client.Options{Scheme: kube.NewScheme()})
 	require.NoError(t, err)
 	return c
 }

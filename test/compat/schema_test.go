@@ -36,7 +36,7 @@ func (n *typeNames) UnmarshalJSON(text []byte) error {
 	return json.Unmarshal(text, (*[]string)(n))
 }
 
-// otherProperties is written as a schema or as a truth.
+// otherProperties is written as a schema or as a boolean.
 type otherProperties struct {
 	refused bool
 	schema  *schema

@@ -50,7 +50,7 @@ type program struct {
 
 func (p program) command(args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(p.t.Context(), p.path, slices.Concat(args, p.store)...)
-	// The developer's own logins and settings stay out.
+	// The developer's own credentials and settings stay out.
 	cmd.Env = []string{"HOME=" + p.t.TempDir(), "AWS_ACCESS_KEY_ID=" + lab.AccessKey, "AWS_SECRET_ACCESS_KEY=" + lab.SecretKey}
 	return cmd
 }
@@ -82,7 +82,7 @@ func (p program) requireWhole(want images) {
 	}
 }
 
-// stall is a way to the registry on which the bytes of one blob wait.
+// stall is a proxy for the registry that withholds the body of one blob until end is called.
 type stall struct {
 	host    string
 	reached chan struct{}
@@ -93,7 +93,7 @@ func newStall(t *testing.T, blob string) stall {
 	reached, ended := make(chan struct{}), make(chan struct{})
 	reach := sync.OnceFunc(func() { close(reached) })
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: registry(t).Host})
-	proxy.FlushInterval = -1 // the headers go ahead, since an export waits longer for bytes than for those
+	proxy.FlushInterval = -1 // send the headers at once, since an export's timeout for them is shorter than for a body
 	proxy.ModifyResponse = func(response *http.Response) error {
 		if response.Request.Method == http.MethodGet && strings.HasSuffix(response.Request.URL.Path, blob) {
 			reach()

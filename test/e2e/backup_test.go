@@ -175,7 +175,7 @@ func testRefill(t *testing.T) {
 }
 
 func awaitNoJobs(t *testing.T) {
-	kubetest.Eventually(t, "Jobs, their pods and their Secrets are gone", func() bool {
+	kubetest.EventuallySlowly(t, "Jobs, their pods and their Secrets are gone", func() bool {
 		return cluster.Kubectl(t, "get", "jobs,pods,secrets", "-n", cluster.Namespace, "-l", "app.kubernetes.io/component=job", "-o", "name") == ""
 	})
 }

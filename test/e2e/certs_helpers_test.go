@@ -118,9 +118,9 @@ func (u *user) restartManager() {
 // awaitRollout waits for the old replicas to end, too.
 func (u *user) awaitRollout() {
 	cluster.Kubectl(u.t, "rollout", "status", "deployment/imagevault", "-n", cluster.Namespace, "--timeout=2m")
-	kubetest.Eventually(u.t, "only the new replicas are left", func() bool { return len(managerPods(u.t)) == 2 })
+	kubetest.EventuallySlowly(u.t, "only the new replicas are left", func() bool { return len(managerPods(u.t)) == 2 })
 }
 
 func (u *user) awaitNone(kinds string) {
-	kubetest.Eventually(u.t, "no "+kinds+" are left", func() bool { return cluster.Kubectl(u.t, "get", kinds, "-n", cluster.Namespace) == "" })
+	kubetest.EventuallySlowly(u.t, "no "+kinds+" are left", func() bool { return cluster.Kubectl(u.t, "get", kinds, "-n", cluster.Namespace) == "" })
 }

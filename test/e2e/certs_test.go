@@ -36,11 +36,10 @@ func testNoCallFails(t *testing.T) {
 	u.addPolicy(enforceAndPin)
 	u.awaitDenying()
 	step := func(name string, change func(u *user)) {
-		require.True(t, t.Run(name, func(t *testing.T) {
-			u := &user{u.WithWatch, t, u.namespace}
+		u.step(name, func(u *user) {
 			defer u.streamPods(image)()
 			change(u)
-		}))
+		})
 	}
 
 	step("cert-manager renews the certificate", func(u *user) {
@@ -98,7 +97,7 @@ func testGitOps(t *testing.T, provider, issuer string) {
 
 	cluster.Kubectl(t, "delete", "service/imagevault", "-n", cluster.Namespace)
 	u.awaitNone("issuers,certificates")
-	kubetest.Eventually(t, "the keys have gone with the Service", func() bool {
+	kubetest.EventuallySlowly(t, "the keys have gone with the Service", func() bool {
 		return cluster.Kubectl(t, "get", "secrets", caSecret, servingSecret, "-n", cluster.Namespace, "--ignore-not-found") == ""
 	})
 }

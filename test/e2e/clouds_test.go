@@ -6,8 +6,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -95,7 +93,7 @@ func testWorkloadIdentity(t *testing.T, cloud *lab.Cloud, certificate *lab.Certi
 	cluster.Kubectl(t, "rollout", "status", serve, "-n", cluster.Namespace, "--timeout=1m")
 	lost, digest := u.backUp("lost")
 	awaitRescueReady(t)
-	cluster.Crane(t, "delete", strings.TrimSuffix(lost, ":v1")+"@"+digest)
+	cluster.Crane(t, "delete", atDigest(lost, digest))
 	pod := u.newPod(lost)
 	u.add(pod)
 	require.Regexp(t, "^"+rescueHost+"/rescue/.*@"+digest+"$", u.awaitRunning(pod).Spec.Containers[0].Image)
@@ -165,18 +163,8 @@ webhooks:
 // tunnelTo returns a proxy that leads the connections for ACR, which no DNS here knows, to an address.
 func tunnelTo(t *testing.T, address string) string {
 	return serveToPods(t, func(w http.ResponseWriter, r *http.Request) {
-		if !assert.Equal(t, "CONNECT "+acrHost+":443", r.Method+" "+r.Host) {
-			return
+		if assert.Equal(t, "CONNECT "+acrHost+":443", r.Method+" "+r.Host) {
+			tunnel(t, w, address)
 		}
-		server, err := net.Dial("tcp", address)
-		if !assert.NoError(t, err) {
-			return
-		}
-		defer server.Close()
-		w.WriteHeader(http.StatusOK)
-		job, _, _ := http.NewResponseController(w).Hijack()
-		defer job.Close()
-		go func() { _, _ = io.Copy(job, server) }()
-		_, _ = io.Copy(server, job)
 	})
 }

@@ -8,12 +8,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -39,9 +37,7 @@ func testDrill(s shop, bucket string, values []string) {
 	}
 	require.Empty(t, cluster.Run(t, "ctr", "-n", "k8s.io", "images", "list", "--quiet"), "the node has not even a pause image")
 
-	t.Setenv("AWS_ENDPOINT_URL", cluster.S3Endpoint)
-	t.Setenv("AWS_ACCESS_KEY_ID", cluster.Login)
-	t.Setenv("AWS_SECRET_ACCESS_KEY", cluster.Password)
+	useMinIO(t)
 	t.Setenv("IMAGEVAULT_STORE", "s3://"+bucket)
 	archive := filepath.Join(t.TempDir(), "bootstrap.tar")
 	cluster.Run(t, program, append([]string{"restore", "--archive", archive}, system...)...)
@@ -53,10 +49,7 @@ func testDrill(s shop, bucket string, values []string) {
 	cluster.Install(t, append(values, "policy.mode=Enforce", "policy.rescue=All")...)
 	awaitRescueReady(t)
 	cluster.Kubectl(t, "create", "namespace", s.namespace)
-	kubetest.Eventually(t, "an image that is not in the store is denied", func() bool {
-		_, err := s.tryPod(s.image("unexported"))
-		return apierrors.IsForbidden(err) && strings.Contains(err.Error(), "ImagePolicy default")
-	})
+	s.awaitDeniedBy("default")
 
 	s.apply()
 	for _, a := range s.allApps() {
@@ -79,7 +72,7 @@ func testDrill(s shop, bucket string, values []string) {
 	s.requireNoRecordOfRescues()
 }
 
-// testWithoutPods comes after an install, and after nothing else.
+// testWithoutPods must run straight after the install, to show that the install alone backs these images up.
 func testWithoutPods(s shop) {
 	for _, a := range s.idleApps() {
 		require.Equal(s.t, a.digest, s.awaitExported(a.image).Status.Digest)
@@ -106,11 +99,10 @@ func newShop(t *testing.T) shop {
 	t.Cleanup(func() {
 		cluster.Kubectl(t, "delete", "deployments,replicasets,cronjobs,jobs", "--all", "-n", u.namespace, "--wait=false")
 	})
-	login := remote.WithAuth(&authn.Basic{Username: cluster.Login, Password: cluster.Password})
 	return shop{
-		user: u, web: u.pushApp(cluster.Registry, "web"), billing: u.pushApp(cluster.PrivateRegistry, "billing", login),
-		standby: u.pushApp(cluster.Registry, "standby"), report: u.pushApp(cluster.PrivateRegistry, "report", login),
-		database: u.pushApp(cluster.PrivateRegistry, "database", login),
+		user: u, web: u.pushApp(cluster.Registry, "web"), billing: u.pushApp(cluster.PrivateRegistry, "billing", privateCredentials),
+		standby: u.pushApp(cluster.Registry, "standby"), report: u.pushApp(cluster.PrivateRegistry, "report", privateCredentials),
+		database: u.pushApp(cluster.PrivateRegistry, "database", privateCredentials),
 	}
 }
 

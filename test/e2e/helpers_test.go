@@ -1,6 +1,6 @@
 //go:build e2e
 
-// Package e2e installs the shipped chart and image on a real cluster. Nothing in it is faked.
+// Package e2e installs the shipped chart and image on a real cluster. Only the clouds' identity services are stand-ins.
 package e2e
 
 import (
@@ -151,6 +151,24 @@ func (u *user) awaitStoreFault(words string) {
 
 func managerPods(t *testing.T) []string {
 	return strings.Fields(cluster.Kubectl(t, "get", "pods", "-n", cluster.Namespace, "-l", "app.kubernetes.io/component=manager", "-o", "name"))
+}
+
+// leader returns the manager's pod that holds the lease, or nil.
+func (u *user) leader() *corev1.Pod {
+	holder := cluster.Kubectl(u.t, "get", "lease/imagevault", "-n", cluster.Namespace, "-o", "jsonpath={.spec.holderIdentity}")
+	name, _, _ := strings.Cut(holder, "_")
+	pod := &corev1.Pod{}
+	if u.Get(u.t.Context(), client.ObjectKey{Namespace: cluster.Namespace, Name: name}, pod) != nil {
+		return nil
+	}
+	return pod
+}
+
+// useMinIO gives the programs that a test runs the endpoint and the keys of the cluster's object store.
+func useMinIO(t *testing.T) {
+	t.Setenv("AWS_ENDPOINT_URL", cluster.S3Endpoint)
+	t.Setenv("AWS_ACCESS_KEY_ID", cluster.Login)
+	t.Setenv("AWS_SECRET_ACCESS_KEY", cluster.Password)
 }
 
 // requireServed pulls images from a stock registry on the store, and compares their digests.

@@ -21,7 +21,7 @@ func testLastCopy(t *testing.T) {
 
 	// Going back in time spares the wait for the shortest interval. Other tests' images may come first.
 	var record *v1alpha1.ClusterImage
-	kubetest.Eventually(t, "the loss is noticed", func() bool {
+	kubetest.EventuallySlowly(t, "the loss is noticed", func() bool {
 		if record = u.awaitExported(lost); !record.LastCopy() {
 			cluster.Kubectl(t, "patch", "imagestore/default", "--subresource=status", "--type=merge",
 				"-p", `{"status":{"sourceCheck":{"last":{"startedAt":"2000-01-01T00:00:00Z"}}}}`)
@@ -32,8 +32,5 @@ func testLastCopy(t *testing.T) {
 	require.Equal(t, "NotFound", condition.Reason)
 	require.Contains(t, condition.Message, digest)
 	require.False(t, u.awaitExported(kept).LastCopy())
-	kubetest.Eventually(t, "a warning says so", func() bool {
-		return cluster.Kubectl(t, "get", "events", "-A", "-o", "name",
-			"--field-selector=type=Warning,reason=LastCopy,involvedObject.name="+record.Name) != ""
-	})
+	u.awaitWarning(lost, "LastCopy", "")
 }

@@ -35,7 +35,7 @@ func testPruneBesideAnExport(t *testing.T, bucket string) {
 	lease := "s3/" + bucket + "/imagevault/leases/write/" + strings.Repeat("A", 26)
 	cluster.MC(t, "cp", "README.md", lease)
 	u.expireUnused()
-	kubetest.Eventually(t, "a prune waits for the export", func() bool {
+	kubetest.EventuallySlowly(t, "a prune waits for the export", func() bool {
 		log, _, _ := cluster.Try(t, "kubectl", "logs", "-n", cluster.Namespace, "-l", jobs.LabelKind+"=prune")
 		return strings.Contains(log, "waiting for the exports")
 	})
@@ -43,7 +43,7 @@ func testPruneBesideAnExport(t *testing.T, bucket string) {
 	_, newDigest := u.backUp("new")
 	require.True(t, isStored(t, bucket, unusedDigest), "the prune still waits")
 	cluster.MC(t, "rm", lease)
-	kubetest.Eventually(t, "the prune has its turn", func() bool { return !isStored(t, bucket, unusedDigest) })
+	kubetest.EventuallySlowly(t, "the prune has its turn", func() bool { return !isStored(t, bucket, unusedDigest) })
 	require.True(t, isStored(t, bucket, newDigest))
 }
 
@@ -59,7 +59,7 @@ func testFullStore(t *testing.T, bucket string) {
 	u.awaitStoreFault("is full")
 
 	u.expireUnused()
-	kubetest.Eventually(t, "the unused image is pruned", func() bool { return !isStored(t, bucket, oldDigest) })
+	kubetest.EventuallySlowly(t, "the unused image is pruned", func() bool { return !isStored(t, bucket, oldDigest) })
 	cluster.MC(t, "quota", "clear", "s3/"+bucket)
 	u.awaitExported(next)
 }

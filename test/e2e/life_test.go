@@ -5,7 +5,6 @@ package e2e
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
@@ -84,13 +83,11 @@ func testExpiry(t *testing.T, bucket string) {
 	u.awaitPhase(typo, v1alpha1.PhaseFailed)
 	kubetest.Edit(t, u, u.deploy(u.newIdlePod(idle)), func(deployment *appsv1.Deployment) { deployment.Spec.Replicas = new(int32(0)) })
 	cluster.Kubectl(t, "delete", "pods", "--all", "-n", u.namespace)
-	u.changeStore(func(spec *v1alpha1.ImageStoreSpec) {
-		spec.Retention = &v1alpha1.Retention{UnusedFor: metav1.Duration{Duration: 5 * time.Second}}
-	})
+	u.expireUnused()
 
 	u.awaitGone(u.record(unused))
 	u.awaitGone(u.record(typo))
-	kubetest.Eventually(t, "its data is pruned", func() bool {
+	kubetest.EventuallySlowly(t, "its data is pruned", func() bool {
 		return !strings.Contains(keysOf(t, bucket), strings.TrimPrefix(unusedDigest, "sha256:"))
 	})
 	require.Nil(t, u.awaitExported(idle).Status.Disuse)

@@ -27,7 +27,7 @@ func testColdReplica(t *testing.T) {
 	defer cluster.Kubectl(t, "scale", "deployment/imagevault", "-n", cluster.Namespace, "--replicas=1")
 
 	cold := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Namespace}}
-	kubetest.Eventually(t, "the new replica lacks nothing but its caches", func() bool {
+	kubetest.EventuallySlowly(t, "the new replica lacks nothing but its caches", func() bool {
 		pods := slices.DeleteFunc(managerPods(t), func(pod string) bool { return slices.Contains(warm, pod) })
 		if len(pods) == 0 {
 			return false
@@ -36,7 +36,7 @@ func testColdReplica(t *testing.T) {
 		_, checks, _ := cluster.Try(t, "kubectl", "get", "--raw", "/api/v1/namespaces/"+cold.Namespace+"/pods/"+cold.Name+":8081/proxy/readyz")
 		return strings.Contains(checks, "[-]caches failed") && strings.Count(checks, "[-]") == 1
 	})
-	kubetest.Eventually(t, "the kubelet has found it not ready", func() bool {
+	kubetest.EventuallySlowly(t, "the kubelet has found it not ready", func() bool {
 		return strings.Contains(cluster.Kubectl(t, "events", "-n", cold.Namespace, "--for", "pod/"+cold.Name), "Readiness probe failed: HTTP probe failed with statuscode: 500")
 	})
 	_, err := u.tryPod(u.image("unexported"))

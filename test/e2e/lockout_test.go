@@ -108,7 +108,7 @@ func testStoreUnavailable(t *testing.T) {
 	moveTo("no-such-bucket", func(store *v1alpha1.ImageStore) bool {
 		return kube.Ready(store.Status.Conditions).Reason == "BucketNotFound"
 	})
-	kubetest.Eventually(t, "the manager has kept the failed Job's log", func() bool {
+	kubetest.EventuallySlowly(t, "the manager has kept the failed Job's log", func() bool {
 		logs := cluster.Kubectl(t, "logs", "-n", cluster.Namespace, "deployment/"+kube.Name, "--all-pods", "--tail=-1")
 		return regexp.MustCompile(`Deleted an ended Job.*BucketNotFound.*"log":".*no-such-bucket`).MatchString(logs)
 	})

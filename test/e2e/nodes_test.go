@@ -97,9 +97,8 @@ func TestSavingFromNodes(t *testing.T) {
 	})
 	u.step("the first node runs both after a restore", func(u *user) {
 		const prefix = cluster.Registry + "/restored"
-		u.t.Setenv("AWS_ACCESS_KEY_ID", cluster.Login)
-		u.t.Setenv("AWS_SECRET_ACCESS_KEY", cluster.Password)
-		output := u.onStore("restore", "--s3-endpoint", cluster.S3Endpoint, "--to", prefix, deleted.image, sideLoaded.image)
+		useMinIO(u.t)
+		output := u.onStore("restore", "--to", prefix, deleted.image, sideLoaded.image)
 		for restored, pod := range u.runOnFirstNode(prefix+"/"+deleted.image, prefix+"/"+sideLoaded.image) {
 			// The node has the layers since the rescue, so Pull is what checks those in the registry.
 			require.Contains(u.t, output, lab.Pull(u.t, restored))

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -88,9 +89,21 @@ func waits(pod *corev1.Pod) bool {
 // awaitEvent returns the message of an event in the user's namespace that has the reason and the words.
 func (u *user) awaitEvent(reason, words string) (message string) {
 	u.t.Helper()
-	kubetest.Eventually(u.t, "an event "+reason+" says "+words, func() bool {
+	return u.awaitMatchingEvent(u.namespace, client.MatchingFields{"reason": reason}, words)
+}
+
+// awaitWarning waits for a warning on an image's ClusterImage that has the reason and the words.
+func (u *user) awaitWarning(image, reason, words string) {
+	u.t.Helper()
+	fields := client.MatchingFields{"type": corev1.EventTypeWarning, "reason": reason, "involvedObject.name": u.record(image).Name}
+	u.awaitMatchingEvent(metav1.NamespaceAll, fields, words)
+}
+
+func (u *user) awaitMatchingEvent(namespace string, fields client.MatchingFields, words string) (message string) {
+	u.t.Helper()
+	kubetest.Eventually(u.t, fmt.Sprintf("an event with %v says %q", fields, words), func() bool {
 		var events corev1.EventList
-		require.NoError(u.t, u.List(u.t.Context(), &events, client.InNamespace(u.namespace), client.MatchingFields{"reason": reason}))
+		require.NoError(u.t, u.List(u.t.Context(), &events, client.InNamespace(namespace), fields))
 		return slices.ContainsFunc(events.Items, func(event corev1.Event) bool {
 			message = event.Message
 			return strings.Contains(message, words)

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -84,13 +83,11 @@ func testStatefulSetStaysUp(t *testing.T) {
 
 	// No Job is running, so the store still counts as ready.
 	cluster.Stop(t, "s3")
-	mend := sync.OnceFunc(func() { cluster.Start(t, "s3") })
-	defer mend()
 	_, denial, err = cluster.Try(t, "kubectl", setImage...)
 	require.Error(t, err)
 	require.Regexp(t, "StatefulSet/db would stop a running pod.*(is waiting for|ImageStore default is not ready)", denial)
 
-	mend()
+	cluster.Start(t, "s3")
 	u.awaitExported(next) // the refused change has asked for it
 	still := u.awaitRunning(pod)
 	require.Equal(t, pod.UID, still.UID)
@@ -103,7 +100,7 @@ func testStatefulSetStaysUp(t *testing.T) {
 
 func testWithoutPatchingPods(t *testing.T) {
 	cluster.Upgrade(t, "rbac.patchPods=false")
-	kubetest.Eventually(t, "the earlier manager is gone", func() bool { return len(managerPods(t)) == 1 })
+	kubetest.EventuallySlowly(t, "the earlier manager is gone", func() bool { return len(managerPods(t)) == 1 })
 	mayPatch, _, _ := cluster.Try(t, "kubectl", "auth", "can-i", "patch", "pods", "-A", "--as=system:serviceaccount:"+cluster.Namespace+":imagevault")
 	require.Equal(t, "no", mayPatch)
 

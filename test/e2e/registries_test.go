@@ -31,10 +31,12 @@ import (
 	"github.com/imagevault/imagevault/test/lab"
 )
 
-// pushPrivate returns the reference and the digest of a new image that needs a login.
+var privateCredentials = remote.WithAuth(&authn.Basic{Username: cluster.Login, Password: cluster.Password})
+
+// pushPrivate returns the reference and the digest of a new image that needs credentials.
 func (u *user) pushPrivate(name string) (image, digest string) {
 	image = strings.Replace(u.image(name), cluster.Registry, cluster.PrivateRegistry, 1)
-	return image, lab.PushRunnable(u.t, image, remote.WithAuth(&authn.Basic{Username: cluster.Login, Password: cluster.Password}))
+	return image, lab.PushRunnable(u.t, image, privateCredentials)
 }
 
 func (u *user) addPullSecret(name, password string) corev1.LocalObjectReference {
@@ -127,23 +129,27 @@ func testPlainHTTPAndMirrors(t *testing.T) {
 	require.Equal(t, digest, u.awaitExported(local).Status.Digest)
 }
 
+// tunnel answers a CONNECT request by relaying its connection to an address.
+func tunnel(t *testing.T, w http.ResponseWriter, address string) {
+	server, err := net.Dial("tcp", address)
+	if !assert.NoError(t, err) {
+		return
+	}
+	defer server.Close()
+	w.WriteHeader(http.StatusOK)
+	job, _, _ := http.NewResponseController(w).Hijack()
+	defer job.Close()
+	go func() { _, _ = io.Copy(job, server) }()
+	_, _ = io.Copy(server, job)
+}
+
 func testProxy(t *testing.T) {
 	var tunnels atomic.Int32
 	proxy := serveToPods(t, func(w http.ResponseWriter, r *http.Request) {
-		if !assert.Equal(t, "CONNECT "+cluster.Registry+":443", r.Method+" "+r.Host, "the store is in NO_PROXY") {
-			return
+		if assert.Equal(t, "CONNECT "+cluster.Registry+":443", r.Method+" "+r.Host, "the store is in NO_PROXY") {
+			tunnels.Add(1)
+			tunnel(t, w, r.Host)
 		}
-		tunnels.Add(1)
-		registry, err := net.Dial("tcp", r.Host)
-		if !assert.NoError(t, err) {
-			return
-		}
-		defer registry.Close()
-		w.WriteHeader(http.StatusOK)
-		job, _, _ := http.NewResponseController(w).Hijack()
-		defer job.Close()
-		go func() { _, _ = io.Copy(job, registry) }()
-		_, _ = io.Copy(registry, job)
 	})
 	u := newUser(t)
 	u.changeStore(func(spec *v1alpha1.ImageStoreSpec) {

@@ -48,7 +48,7 @@ func newTenant(t *testing.T, location string, images ...string) tenant {
 	return n
 }
 
-// requireRescueAtOnce starts a pod that has no login, and allows no rescue to fail.
+// requireRescueAtOnce starts a pod that has no pull secret, and allows no rescue to fail.
 func (n tenant) requireRescueAtOnce(a app) {
 	n.t.Helper()
 	ref, err := imageref.Parse(a.image)
@@ -144,12 +144,12 @@ func (u *user) awaitServeReplaced() {
 	kubetest.Await(u.t, u, old, func(d *appsv1.Deployment) bool { return *d.Spec.Replicas == 0 && d.Status.Replicas == 0 })
 }
 
-// requireServeGoesWithTheRelease uninstalls.
+// requireServeGoesWithTheRelease uninstalls the chart, and waits until every object of `serve` is deleted.
 func requireServeGoesWithTheRelease(t *testing.T) {
 	objects := func() string {
 		return cluster.Kubectl(t, "get", "deployments,replicasets,services,secrets", "-n", cluster.Namespace, "-l", jobs.LabelServe, "-o", "name")
 	}
 	require.NotEmpty(t, objects())
 	cluster.Helm(t, "uninstall", cluster.Release, "-n", cluster.Namespace, "--no-hooks")
-	kubetest.Eventually(t, "nothing of serve is left", func() bool { return objects() == "" })
+	kubetest.EventuallySlowly(t, "nothing of serve is left", func() bool { return objects() == "" })
 }

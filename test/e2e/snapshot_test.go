@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -55,9 +53,7 @@ spec: {namespaces: [%s], archives: {basePath: /exports}, deletionPolicy: %s}
 func testSnapshots(t *testing.T) {
 	u := newUser(t)
 	bucket := u.awaitStoreReady().Spec.S3.Bucket
-	t.Setenv("AWS_ENDPOINT_URL", cluster.S3Endpoint)
-	t.Setenv("AWS_ACCESS_KEY_ID", lab.AccessKey)
-	t.Setenv("AWS_SECRET_ACCESS_KEY", lab.SecretKey)
+	useMinIO(t)
 	imagevault := func(args ...string) string {
 		return cluster.Run(t, program, append(args, "--store", "s3://"+bucket)...)
 	}
@@ -102,7 +98,7 @@ func (u *user) addIdleWorkloads() map[string]string {
 	t := u.t
 	former, formerDigest := u.pushRunnable("former")
 	web, webDigest := u.pushRunnable("web")
-	billing := u.pushApp(cluster.PrivateRegistry, "billing", remote.WithAuth(&authn.Basic{Username: cluster.Login, Password: cluster.Password}))
+	billing := u.pushApp(cluster.PrivateRegistry, "billing", privateCredentials)
 	cluster.Kubectl(t, "create", "secret", "docker-registry", "login", "-n", u.namespace,
 		"--docker-server", cluster.PrivateRegistry, "--docker-username", cluster.Login, "--docker-password", cluster.Password)
 	cluster.Apply(t, fmt.Sprintf(idleWorkloads, former, billing.image), "-n", u.namespace)

@@ -104,10 +104,9 @@ var faults = []struct {
 }
 
 func (u *user) pruneBesideJobs() {
-	u.t.Setenv("AWS_ACCESS_KEY_ID", cluster.Login)
-	u.t.Setenv("AWS_SECRET_ACCESS_KEY", cluster.Password)
+	useMinIO(u.t)
 	u.awaitJob()
-	u.onStore("prune", "--s3-endpoint", cluster.S3Endpoint)
+	u.onStore("prune")
 }
 
 // exportFromSlowRegistry has a Job hang until another image has got past it.
@@ -126,11 +125,9 @@ func (u *user) exportFromSlowRegistry() {
 
 // killLeader sends SIGKILL, so the lease is not handed over and has to run out.
 func (u *user) killLeader() {
-	kubetest.Eventually(u.t, "a leader is killed", func() bool {
-		holder := cluster.Kubectl(u.t, "get", "lease/imagevault", "-n", cluster.Namespace, "-o", "jsonpath={.spec.holderIdentity}")
-		name, _, _ := strings.Cut(holder, "_")
-		var leader corev1.Pod
-		if u.Get(u.t.Context(), client.ObjectKey{Namespace: cluster.Namespace, Name: name}, &leader) != nil || len(leader.Status.ContainerStatuses) == 0 {
+	kubetest.EventuallySlowly(u.t, "a leader is killed", func() bool {
+		leader := u.leader()
+		if leader == nil || len(leader.Status.ContainerStatuses) == 0 {
 			return false
 		}
 		container := strings.TrimPrefix(leader.Status.ContainerStatuses[0].ContainerID, "containerd://")

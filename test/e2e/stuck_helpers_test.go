@@ -29,16 +29,16 @@ import (
 
 var exportPods = client.MatchingLabels{"imagevault.dev/task": "export"}
 
-// requireTroubleUntil deploys a new image. It and the store must name the trouble, and heal after the cure.
-func (u *user) requireTroubleUntil(cure func(), reason, words string) {
+// requireTroubleUntil deploys a new image. It and the store must name the trouble, and recover after the fix.
+func (u *user) requireTroubleUntil(fix func(), reason, words string) {
 	u.t.Helper()
-	cure = sync.OnceFunc(cure)
-	defer cure()
+	fix = sync.OnceFunc(fix)
+	defer fix()
 	image, _ := u.pushRunnable("app")
 	u.add(u.newIdlePod(image))
 	require.Contains(u.t, u.awaitFailure(image, reason), words)
 	require.Contains(u.t, u.awaitJobsHealthy(metav1.ConditionFalse, reason), words)
-	cure()
+	fix()
 	u.requireHealed(image)
 }
 

@@ -114,7 +114,7 @@ func testSmallImageBesideALargeOne(t *testing.T) {
 	u.awaitExported(small)
 	job := u.awaitPhase(large, v1alpha1.PhaseExporting).Status.Job
 	require.Contains(t, cluster.Kubectl(t, "get", "job", job, "-n", cluster.Namespace, "-o", "yaml"), u.record(small).Name, "they share the Job")
-	kubetest.Eventually(t, "kubectl shows the progress", func() bool {
+	kubetest.EventuallySlowly(t, "kubectl shows the progress", func() bool {
 		return strings.Contains(cluster.Kubectl(t, "get", "clusterimage", u.record(large).Name), "% of 4.0 MiB")
 	})
 	slow.speedUp()

@@ -7,7 +7,6 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -67,12 +66,11 @@ func testNoNode(t *testing.T) {
 }
 
 func testJobImageMissing(t *testing.T) {
-	const ownImage = "system.test/imagevault:dev"
 	u := newUser(t)
 	u.awaitStoreReady()
-	cluster.RemoveFromNode(t, cluster.Crane(t, "digest", ownImage))
+	cluster.RemoveFromNode(t, cluster.Crane(t, "digest", cluster.Image))
 	cluster.Stop(t, "system")
-	u.requireTroubleUntil(func() { cluster.Start(t, "system") }, "JobImageMissing", ownImage)
+	u.requireTroubleUntil(func() { cluster.Start(t, "system") }, "JobImageMissing", cluster.Image)
 }
 
 func testOutOfMemory(t *testing.T) {
@@ -156,9 +154,6 @@ func (u *user) startSlowExport() (image string, finish func()) {
 func (u *user) requireEvicted(image, words string) {
 	u.t.Helper()
 	require.Contains(u.t, u.awaitJobsHealthy(metav1.ConditionFalse, "Evicted"), words)
-	kubetest.Eventually(u.t, "the image has the event", func() bool {
-		return strings.Contains(cluster.Kubectl(u.t, "get", "events", "-o", "jsonpath={.items[*].message}", "--field-selector",
-			"type=Warning,reason=Evicted,involvedObject.name="+u.record(image).Name), words)
-	})
+	u.awaitWarning(image, "Evicted", words)
 	require.Zero(u.t, u.awaitPhase(image, v1alpha1.PhaseExporting).Status.Attempts)
 }

@@ -32,9 +32,7 @@ func testKeptImage(t *testing.T) {
 	cluster.Crane(t, "delete", atDigest(image, digest)) // so that no second export can hide a loss
 
 	cluster.Kubectl(t, "delete", "pods", "--all", "-n", u.namespace)
-	u.changeStore(func(spec *v1alpha1.ImageStoreSpec) {
-		spec.Retention = &v1alpha1.Retention{UnusedFor: metav1.Duration{Duration: 5 * time.Second}}
-	})
+	u.expireUnused()
 	u.awaitGone(u.record(image))
 	u.awaitGone(u.record(unused))
 	store := kubetest.Await(t, u, defaultStore, func(store *v1alpha1.ImageStore) bool { return !store.Status.PruneOwed })

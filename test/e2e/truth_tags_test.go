@@ -10,10 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
@@ -160,7 +158,7 @@ func (r *rollout) next() string {
 		// Creation times are in whole seconds, and they say which pod is the newer.
 		time.Sleep(time.Until(r.pod.CreationTimestamp.Add(time.Second)))
 	}
-	digest := lab.PushRunnable(r.t, r.tag, remote.WithAuth(&authn.Basic{Username: cluster.Login, Password: cluster.Password}))
+	digest := lab.PushRunnable(r.t, r.tag, privateCredentials)
 	pod := r.newPod(r.tag)
 	pod.Spec.ImagePullSecrets = []corev1.LocalObjectReference{r.secret}
 	r.pod = r.run(pod)

@@ -32,9 +32,7 @@ var captureMode = v1alpha1.ImagePolicySpec{Mode: v1alpha1.ModeCapture}
 
 // TestTruth checks that a stored tag, the phase Exported and the exit status of `status` can be believed.
 func TestTruth(t *testing.T) {
-	t.Setenv("AWS_ENDPOINT_URL", cluster.S3Endpoint)
-	t.Setenv("AWS_ACCESS_KEY_ID", cluster.Login)
-	t.Setenv("AWS_SECRET_ACCESS_KEY", cluster.Password)
+	useMinIO(t)
 	// The chart's policy selects nothing, so that each subtest meets only its own.
 	cluster.Install(t, "store.s3.bucket="+cluster.NewBucket(t), "replicas=1", "policy.namespaceSelector.matchLabels.selected=never",
 		"clusterName="+truthClusterName, fmt.Sprint("maxPendingImagesPerNamespace=", truthPendingLimit))
@@ -125,7 +123,7 @@ func (u *user) run(pod *corev1.Pod) *corev1.Pod {
 	return u.logStatus(u.awaitRunning(pod))
 }
 
-// logStatus shows what the runtime reports, on which these tests turn.
+// logStatus logs the image that the runtime reports, which explains most failures of these tests.
 func (u *user) logStatus(pod *corev1.Pod) *corev1.Pod {
 	u.t.Helper()
 	status := pod.Status.ContainerStatuses[0]
@@ -186,7 +184,7 @@ func (u *user) requireNoFailure() {
 // awaitStatus returns what `status` prints for the user's namespace, once it has the exit status.
 func (u *user) awaitStatus(want int) (output string) {
 	u.t.Helper()
-	kubetest.Eventually(u.t, fmt.Sprint("status exits with ", want), func() bool {
+	kubetest.EventuallySlowly(u.t, fmt.Sprint("status exits with ", want), func() bool {
 		stdout, stderr, err := cluster.Try(u.t, program, "status", "-n", u.namespace)
 		if stdout+stderr != output {
 			output = stdout + stderr

@@ -18,7 +18,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/kubetest"
@@ -35,10 +34,7 @@ func TestUpgradeFromTheLastRelease(t *testing.T) {
 	cluster.InstallLastRelease(t, "store.s3.bucket="+bucket, "replicas=2", "serve.enabled=true")
 	digests := u.exportBeforeUpgrade()
 	cluster.ReconfigureLastRelease(t, "policy.mode=Enforce")
-	kubetest.Eventually(t, "an unexported image is denied", func() bool {
-		_, err := u.tryPod(u.image("unexported"))
-		return deniedByDefaultPolicy(err)
-	})
+	u.awaitDeniedBy("default")
 	u.awaitLeaderRuns(cluster.LastReleaseImage)
 	u.awaitAllExported()
 	resources, holds := u.customResources(), holdsIn(t, bucket)
@@ -147,12 +143,9 @@ func (u *user) keepCreatingPods(exported map[string]string) (stop func()) {
 
 func (u *user) awaitLeaderRuns(image string) {
 	u.t.Helper()
-	kubetest.Eventually(u.t, "the leader runs "+image, func() bool {
-		holder := cluster.Kubectl(u.t, "get", "lease/imagevault", "-n", cluster.Namespace, "-o", "jsonpath={.spec.holderIdentity}")
-		name, _, _ := strings.Cut(holder, "_")
-		var leader corev1.Pod
-		err := u.Get(u.t.Context(), client.ObjectKey{Namespace: cluster.Namespace, Name: name}, &leader)
-		return err == nil && leader.Spec.Containers[0].Image == image
+	kubetest.EventuallySlowly(u.t, "the leader runs "+image, func() bool {
+		leader := u.leader()
+		return leader != nil && leader.Spec.Containers[0].Image == image
 	})
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -42,7 +41,7 @@ func testVerify(t *testing.T) {
 	flipByte(t, blob(flipped))
 	cluster.MC(t, "rm", blob(missing), blob(lost), root+"repositories/"+strings.TrimSuffix(unlinked, ":v1")+"/_layers/sha256/"+layers[unlinked]+"/link")
 	lab.PushImage(t, flipped) // the repair must not follow the tag
-	cluster.Crane(t, "delete", strings.TrimSuffix(lost, ":v1")+"@"+digests[lost])
+	cluster.Crane(t, "delete", atDigest(lost, digests[lost]))
 
 	cluster.Kubectl(t, "annotate", "imagestore", "default", v1alpha1.AnnotationVerifyRequestedAt+"=now")
 	round := kubetest.Await(t, u, defaultStore, func(store *v1alpha1.ImageStore) bool { return store.Status.Verify.Last != nil }).Status.Verify.Last
@@ -57,10 +56,7 @@ func testVerify(t *testing.T) {
 	require.NotNil(t, u.awaitExported(sound).Status.VerifiedAt)
 
 	require.Equal(t, "OnlyCopyDamaged", kube.Ready(u.awaitPhase(lost, v1alpha1.PhaseFailed).Status.Conditions).Reason)
-	kubetest.Eventually(t, "a warning says that the only copy is damaged", func() bool {
-		warned := cluster.Kubectl(t, "get", "events", "-A", "--field-selector", "type=Warning,reason=OnlyCopyDamaged", "-o", "jsonpath={..involvedObject.name}")
-		return slices.Contains(strings.Fields(warned), u.record(lost).Name)
-	})
+	u.awaitWarning(lost, "OnlyCopyDamaged", "")
 	delete(digests, lost)
 	for image := range digests {
 		u.awaitExported(image)

@@ -95,7 +95,7 @@ func (a *audit) open() *store.Store {
 	return s
 }
 
-// find gives a second and a third chance, since a read is many requests and a Job may change holds between them.
+// find tries three times, since a read is many requests and a Job may change holds between them.
 func (a *audit) find(s *store.Store, ref imageref.Ref) (err error) {
 	for range 3 {
 		if _, err = s.Find(a.t.Context(), ref); err == nil {

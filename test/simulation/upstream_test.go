@@ -59,7 +59,7 @@ func newUpstream(t *testing.T, random *rand.Rand, prefix string) *upstream {
 	return u
 }
 
-// startGuard returns a host that shows the registry only to those with the login.
+// startGuard returns a host that serves the registry only to clients with credentials.
 func startGuard(t *testing.T) string {
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: registry(t).Host})
 	proxy.ErrorHandler = hangUp

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The network, mount and PID namespaces that hold the cluster, and those of each added node. They have no route out.
 
-# The machine's proxy, trust and login settings mean nothing inside.
+# The machine's proxies, CAs and credentials mean nothing inside.
 INSIDE_ENV=(env -u HTTP_PROXY -u HTTPS_PROXY -u http_proxy -u https_proxy -u AWS_CA_BUNDLE -u CURL_CA_BUNDLE
   SSL_CERT_FILE="$PKI/ca.crt" AWS_EC2_METADATA_DISABLED=true DOCKER_CONFIG="$CLUSTER_DIR/docker"
   KUBECACHEDIR="$CLUSTER_DIR/kubectl" MC_CONFIG_DIR="$CLUSTER_DIR/mc" MC_HOST_s3="http://$LOGIN:$PASSWORD@s3.test:9000")
