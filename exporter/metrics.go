@@ -1,6 +1,7 @@
 package exporter
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -20,6 +21,7 @@ var (
 	exportedBytes  = prometheus.NewDesc("imagevault_exported_image_bytes", "The sizes of exported images. A shared layer counts in each.", byStore, nil)
 	damagedImages  = prometheus.NewDesc("imagevault_damaged_images", "Images whose stored copy awaits repair.", byStore, nil)
 	lastCopyImages = prometheus.NewDesc("imagevault_last_copy_images", "Exported images that their registry has lost.", byStore, nil)
+	replicaLag     = prometheus.NewDesc("imagevault_replica_lag_seconds", "The time since a replica last had all that its source held, or since it was created.", byStore, nil)
 	storeCondition = prometheus.NewDesc("imagevault_store_condition", "1 if a condition of an ImageStore is true, or else 0.", []string{"store", "condition"}, nil)
 )
 
@@ -30,7 +32,7 @@ func setupGauges(mgr ctrl.Manager, cluster *task.Cluster) error {
 	return cluster.Metrics.Register(&kube.ClusterGauges{
 		Elected: mgr.Elected(),
 		Measure: func(ctx context.Context, set kube.SetGauge) error { return measureStores(ctx, cluster, set) },
-		Gauges:  []*prometheus.Desc{imagesByPhase, exportedBytes, damagedImages, lastCopyImages, storeCondition},
+		Gauges:  []*prometheus.Desc{imagesByPhase, exportedBytes, damagedImages, lastCopyImages, replicaLag, storeCondition},
 	})
 }
 
@@ -42,6 +44,10 @@ func measureStores(ctx context.Context, cluster *task.Cluster, set kube.SetGauge
 	for _, store := range stores.Items {
 		for _, condition := range store.Status.Conditions {
 			set(storeCondition, kube.OneIf(condition.Status == metav1.ConditionTrue), store.Name, condition.Type)
+		}
+		if store.Spec.ReplicaOf != "" {
+			synced := cmp.Or(store.Status.Replication.LastSyncTime, &store.CreationTimestamp)
+			set(replicaLag, cluster.Clock.Since(synced.Time).Seconds(), store.Name)
 		}
 		images, err := cluster.Images(ctx, task.AllImages, store.Name)
 		if err != nil {

@@ -132,6 +132,10 @@ type ClusterImageStatus struct {
 	// exported again.
 	// +optional
 	StoreID string `json:"storeID,omitempty"`
+	// Where the image was backed up before its ImageStore was pointed at another location. Cleared when the image is
+	// exported to the new one.
+	// +optional
+	PreviousLocation string `json:"previousLocation,omitempty"`
 
 	// The name of the Job, in imagevault's namespace, that is exporting the image or removing it from the store.
 	// Empty if there is none.

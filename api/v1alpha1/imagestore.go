@@ -14,6 +14,7 @@ import (
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=imagevault,shortName=ivstore
 // +kubebuilder:subresource:status
+// +kubebuilder:validation:XValidation:rule="!has(self.spec.replicaOf) || self.spec.replicaOf != self.metadata.name",message="a store cannot be a replica of itself"
 // +kubebuilder:printcolumn:name=Bucket,type=string,JSONPath=`.spec.s3.bucket`
 // +kubebuilder:printcolumn:name=Container,type=string,priority=1,JSONPath=`.spec.azure.container`
 // +kubebuilder:printcolumn:name=Claim,type=string,JSONPath=`.spec.volume.claimName`
@@ -48,6 +49,12 @@ type ImageStoreSpec struct {
 	// Keeps the images on a persistent volume. Set exactly one of s3, azure and volume.
 	// +optional
 	Volume *VolumeStore `json:"volume,omitempty"`
+	// The name of another ImageStore, the source. Jobs keep this store up to date with all of the source's images,
+	// signatures and snapshots. What the source deletes stays here, unless this store has a retention of its own.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	// +optional
+	ReplicaOf string `json:"replicaOf,omitempty"`
 	// The platforms to copy from a multi-platform image. Empty means all. An image that has none of them is copied
 	// whole. Adding a platform exports every image again; removing one frees no space. A registry may refuse to
 	// take back an image that lacks some of its platforms.
@@ -98,7 +105,7 @@ type ImageStoreSpec struct {
 	SourceCheck SourceCheckSpec `json:"sourceCheck,omitzero"`
 	// If set, images that are no longer used are removed from the store, and their ClusterImages are deleted. Data
 	// that a snapshot, another cluster or the command line also keeps there stays. If absent, images are kept for
-	// ever.
+	// ever. In a replica, an image or a snapshot is unused once the source no longer holds it.
 	// +optional
 	Retention *Retention `json:"retention,omitempty"`
 	// What happens in the store when this object is deleted. Retain: nothing. Delete: this cluster's images are
@@ -183,9 +190,22 @@ const (
 // ImageStoreStatus is what Jobs have found out about the store.
 type ImageStoreStatus struct {
 	// The unique ID that is written in the bucket or volume when it is first used. A new ID means that the store
-	// was emptied or replaced, and every image is exported again.
+	// was emptied or replaced, and every image is exported again, unless the new store was a replica of the old.
 	// +optional
 	ID string `json:"id,omitempty"`
+	// Where the store with that ID is, for people to read.
+	// +optional
+	Location string `json:"location,omitempty"`
+	// What this object pointed at before the ID last changed.
+	// +optional
+	Previous *PreviousStore `json:"previous,omitempty"`
+	// How far this store has followed the one that spec.replicaOf names.
+	// +optional
+	Replication ReplicationStatus `json:"replication,omitzero"`
+	// Working state of the imagevault manager; do not rely on it. The last attempt to repair this store from a
+	// replica.
+	// +optional
+	Repair *RepairStatus `json:"repair,omitempty"`
 	// Working state of the imagevault manager; do not rely on it. A hash of the settings that the Ready condition
 	// applies to. When they change, a Job tests again that it can write and read the store.
 	// +optional
@@ -215,7 +235,8 @@ type ImageStoreStatus struct {
 	// Ready is true once a Job has written to the store and read it back. JobsHealthy is false while Jobs cannot
 	// start, are evicted or run out of memory. Refilling is true while images are exported again to a store that
 	// was emptied or replaced. Verified gives the result of the last verification, and Pruned that of the last
-	// removal of unused images. Deleting shows the progress of a deletion under deletionPolicy: Delete.
+	// removal of unused images. Deleting shows the progress of a deletion under deletionPolicy: Delete. CaughtUp
+	// says whether a replica has all that its source holds.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

@@ -75,9 +75,14 @@ func (c *Client) DryRun(ctx context.Context, store *v1alpha1.ImageStore, access 
 
 // Start creates the Job and then the Secret with its order, so that no Secret ever exists without an owner.
 func (c *Client) Start(ctx context.Context, store *v1alpha1.ImageStore, access Access, request Request) (*Job, error) {
-	order, err := work.Order{
+	order := work.Order{
 		Kind: request.Kind, Store: access.location, StoreID: store.Status.ID, Holder: c.Holder, TrustedCA: c.TrustedCA, Details: request.Order,
-	}.Encode()
+	}
+	if from := request.From; from != nil {
+		order.From = from.location()
+		order.FromID = from.Status.ID
+	}
+	encoded, err := order.Encode()
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +96,7 @@ func (c *Client) Start(ctx context.Context, store *v1alpha1.ImageStore, access A
 			OwnerReferences: OwnedBy(job.Object, batchv1.SchemeGroupVersion.String(), "Job"),
 		},
 		Immutable: new(true),
-		Data:      map[string][]byte{work.OrderFile: order},
+		Data:      map[string][]byte{work.OrderFile: encoded},
 	})
 	if err != nil {
 		return nil, errors.Join(err, c.Delete(ctx, job))

@@ -36,21 +36,23 @@ type Request struct {
 	KeepsDeadline bool
 	// Node, if set, is where the Job runs, with containerd's content directory at work.ContentDir.
 	Node string
+	// From, if set, is a second store that the Job reads.
+	From *Peer
 }
 
 // NewName returns a random name for a Job of a kind.
 func NewName(kind string) string { return fmt.Sprintf("%s-%s-%s", kube.Name, kind, rand.String(10)) }
 
 func (in Installation) newJob(store *v1alpha1.ImageStore, access Access, request Request) *batchv1.Job {
-	overrides := store.Spec.Job.DeepCopy()
+	overrides := overridesFor(store, request.From)
 	// A mesh's sidecar would keep the pod alive, and has nothing to add to it.
 	labels := merged(map[string]string{"sidecar.istio.io/inject": "false"}, overrides.Labels, kube.JobLabels(),
 		map[string]string{labelStoreUID: string(store.UID), LabelKind: request.Kind})
-	if azure := store.Spec.Azure; azure != nil && azure.Identity != "" {
+	if usesAzureIdentity(store) || request.From != nil && usesAzureIdentity(request.From.ImageStore) {
 		labels["azure.workload.identity/use"] = "true" // without it, AKS gives the pod no token
 	}
-	if access.oneNode {
-		labels[labelClaim] = kube.Hash(store.Spec.Volume.ClaimName)
+	if claim := claimToFollow(store, access, request.From); claim != "" {
+		labels[labelClaim] = kube.Hash(claim)
 	}
 	annotations := merged(map[string]string{"linkerd.io/inject": "disabled"}, overrides.Annotations,
 		map[string]string{AnnotationStore: store.Name})
@@ -103,11 +105,14 @@ func (in Installation) newPodSpec(store *v1alpha1.ImageStore, access Access, req
 		claim := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: volume.ClaimName}
 		mount(&pod, "store", work.VolumeDir, corev1.VolumeSource{PersistentVolumeClaim: claim})
 	}
+	if request.From != nil {
+		request.From.mountIn(&pod)
+	}
 	if request.Node != "" {
 		readNode(&pod, request.Node, store.NodeContentPath())
 	}
-	if access.oneNode {
-		joinPodsLabelled(&pod, labelClaim, kube.Hash(store.Spec.Volume.ClaimName))
+	if claim := claimToFollow(store, access, request.From); claim != "" {
+		joinPodsLabelled(&pod, labelClaim, kube.Hash(claim))
 	}
 	return pod
 }

@@ -23,6 +23,7 @@ const (
 	IdentityKey         = "imagevault/store.json"
 	ProbeKey            = "imagevault/probe"
 	ProbeUploadKey      = "imagevault/probe-upload"
+	ReplicaKey          = "imagevault/replica.json"
 	HoldsPrefix         = "imagevault/holds/"
 	OriginsPrefix       = "imagevault/origins/"
 	DamagePrefix        = "imagevault/damage/"

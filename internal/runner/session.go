@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/backend/backends"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/store"
 	"github.com/imagevault/imagevault/internal/work"
@@ -39,9 +40,22 @@ type Session struct {
 
 // Open opens the store that the last probe found, and no other.
 func (s *Session) Open(ctx context.Context) (*store.Store, error) {
-	opened, err := store.Open(ctx, s.Backend)
-	if fault.ReasonOf(err) == store.NotAStore || err == nil && opened.ID() != s.StoreID {
-		return nil, storeChanged.Errorf("the store at %s was emptied or replaced since it was probed", s.Backend)
+	return openProbed(ctx, s.Backend, s.StoreID)
+}
+
+// OpenFrom is Open for the store that the Job copies from.
+func (s *Session) OpenFrom(ctx context.Context) (*store.Store, error) {
+	from, err := backends.Open(s.From, s.roots)
+	if err != nil {
+		return nil, err
+	}
+	return openProbed(backend.WithPatience(ctx, backend.Brief), from, s.FromID)
+}
+
+func openProbed(ctx context.Context, b backend.Backend, id string) (*store.Store, error) {
+	opened, err := store.Open(ctx, b)
+	if fault.ReasonOf(err) == store.NotAStore || err == nil && opened.ID() != id {
+		return nil, storeChanged.Errorf("the store at %s was emptied or replaced since it was probed", b)
 	}
 	return opened, err
 }

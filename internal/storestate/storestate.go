@@ -4,6 +4,7 @@ package storestate
 
 import (
 	"maps"
+	"path"
 	"slices"
 	"time"
 
@@ -72,6 +73,23 @@ func Probed(store *v1alpha1.ImageStore, id, fingerprint string, now time.Time) {
 	status.NextProbeAt = nil
 	status.NextPruneAt = nil // new keys may have the right to delete
 	SetReady(store, metav1.ConditionTrue, "Probed", "A Job wrote to the store and read it back.", now)
+}
+
+// Location describes where a store's spec points.
+func Location(store *v1alpha1.ImageStore) string {
+	var location, endpoint string
+	switch s3, azure := store.Spec.S3, store.Spec.Azure; {
+	case s3 != nil:
+		location, endpoint = "s3://"+path.Join(s3.Bucket, s3.Prefix), s3.Endpoint
+	case azure != nil:
+		location, endpoint = "azure://"+path.Join(azure.Account, azure.Container, azure.Prefix), azure.Endpoint
+	case store.Spec.Volume != nil:
+		location = "PersistentVolumeClaim " + store.Spec.Volume.ClaimName
+	}
+	if endpoint != "" {
+		location += " at " + endpoint
+	}
+	return location
 }
 
 // Failed stops all other Jobs, except those that free a full store, until a probe succeeds. Probes get rarer the longer the fault lasts.

@@ -128,6 +128,12 @@ func (c *Cluster) Installed(ctx context.Context) bool {
 	return c.Client.Get(ctx, client.ObjectKey{Name: kube.Name}, &admissionv1.ValidatingWebhookConfiguration{}) == nil
 }
 
+// Peer returns how a Job of one store would reach another.
+func (c *Cluster) Peer(ctx context.Context, other *v1alpha1.ImageStore) (*jobs.Peer, error) {
+	access, err := (&jobs.Client{Installation: c.Installation, API: c.Client}).Access(ctx, other)
+	return &jobs.Peer{ImageStore: other, Access: access}, err
+}
+
 // Writer creates and updates ClusterImages.
 func (c *Cluster) Writer() kube.Images { return kube.Images{Client: c.Client, Live: c.Live} }
 

@@ -37,6 +37,30 @@ type Copied struct {
 
 // Copy copies every hold on a reference, with everything that it keeps.
 func (c *Copier) Copy(ctx context.Context, ref imageref.Ref) (Copied, error) {
+	return c.copyReference(ctx, ref, func(store.Hold) bool { return true })
+}
+
+// CopyHolds is like Copy for some of the holds on one reference. Of the others it copies only the one that the
+// reference's tag points to.
+func (c *Copier) CopyHolds(ctx context.Context, holds []store.Hold) (failures error) {
+	if ref := holds[0].Reference; ref.Digest == "" {
+		_, err := c.copyReference(ctx, ref, func(hold store.Hold) bool {
+			return slices.ContainsFunc(holds, func(wanted store.Hold) bool { return wanted.Key() == hold.Key() })
+		})
+		return err
+	}
+	for _, hold := range holds {
+		failures = errors.Join(failures, c.CopyHold(ctx, hold))
+	}
+	return failures
+}
+
+// CopyHold copies one hold with everything that it keeps, and leaves its reference's tag alone.
+func (c *Copier) CopyHold(ctx context.Context, hold store.Hold) error {
+	return c.To.Write(ctx, func(w *store.Writer) error { return c.copyHold(ctx, w, hold, false) })
+}
+
+func (c *Copier) copyReference(ctx context.Context, ref imageref.Ref, wanted func(store.Hold) bool) (Copied, error) {
 	holds, err := c.From.HoldsOn(ctx, ref)
 	if err != nil {
 		return Copied{}, err
@@ -53,6 +77,9 @@ func (c *Copier) Copy(ctx context.Context, ref imageref.Ref) (Copied, error) {
 	}
 	var failures error
 	for i, hold := range holds {
+		if i > 0 && !wanted(hold) {
+			continue
+		}
 		err := c.To.Write(ctx, func(w *store.Writer) error { return c.copyHold(ctx, w, hold, hold.Digest == copied.Digest) })
 		// Stop if the current digest failed. With only earlier ones, the tag would silently resolve to one of them.
 		if i == 0 && err != nil && !errors.As(err, new(lostAttachments)) {

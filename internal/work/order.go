@@ -18,6 +18,8 @@ const (
 	OrderDir  = "/etc/imagevault"
 	OrderFile = "order.json"
 	VolumeDir = "/store"
+	// FromDir has the volume of a second store, in a Job that copies from one.
+	FromDir = "/from"
 	// ContentDir has containerd's content directory, in a Job that reads from its node.
 	ContentDir = "/content"
 )
@@ -34,6 +36,9 @@ type Order struct {
 	// StoreID is the identity that the last probe found. Every other kind of Job refuses a store that
 	// has another or none, with the fault StoreChanged.
 	StoreID string `json:"storeID,omitempty"`
+	// From is a second store, which the Job only reads, and FromID its identity.
+	From   backend.Location `json:"from,omitzero"`
+	FromID string           `json:"fromID,omitempty"`
 	// Holder names the cluster in the holds that the Job writes.
 	Holder string `json:"holder"`
 	// TrustedCA is PEM that adds to the system's roots, for registries and the store alike.

@@ -11,6 +11,7 @@ tests:
       - {series: 'imagevault_store_condition{store="default",condition="JobsHealthy",pod="a"}', values: 0 0 1x22}
       - {series: 'imagevault_store_condition{store="default",condition="Refilling",pod="a"}', values: 0x24}
       - {series: 'imagevault_damaged_images{store="default",pod="a"}', values: 1x9 0x14}
+      - {series: 'imagevault_replica_lag_seconds{store="offsite",pod="a"}', values: 0+300x13 900x10}
       - {series: 'imagevault_last_copy_images{store="default",pod="a"}', values: 0x24}
       - {series: 'imagevault_rescued_containers{pod="a"}', values: 0x24}
       - {series: 'imagevault_rescue_ready{policy="default",pod="a"}', values: 0x3 1x20}
@@ -33,6 +34,7 @@ tests:
       - {series: 'imagevault_store_condition{store="default",condition="JobsHealthy",pod="a"}', values: 0x24}
       - {series: 'imagevault_store_condition{store="default",condition="Refilling",pod="a"}', values: 1x24}
       - {series: 'imagevault_damaged_images{store="default",pod="a"}', values: 1x24}
+      - {series: 'imagevault_replica_lag_seconds{store="offsite",pod="a"}', values: 0+300x24}
       - {series: 'imagevault_last_copy_images{store="default",pod="a"}', values: 1x24}
       - {series: 'imagevault_rescued_containers{pod="a"}', values: 1x24}
       - {series: 'imagevault_rescue_ready{policy="default",pod="a"}', values: 0x24}
@@ -53,6 +55,7 @@ tests:
           - {labels: '{alertname="ImagevaultStoreNotReady"}', value: 1}
           - {labels: '{alertname="ImagevaultJobsUnhealthy"}', value: 1}
           - {labels: '{alertname="ImagevaultImagesDamaged"}', value: 1}
+          - {labels: '{alertname="ImagevaultReplicaBehind"}', value: 1}
           - {labels: '{alertname="ImagevaultLastCopy"}', value: 1}
           - {labels: '{alertname="ImagevaultContainersRescued"}', value: 1}
           - {labels: '{alertname="ImagevaultRescueNotReady"}', value: 1}

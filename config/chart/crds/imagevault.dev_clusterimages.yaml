@@ -482,6 +482,11 @@ spec:
                 items:
                   type: string
                 type: array
+              previousLocation:
+                description: |-
+                  Where the image was backed up before its ImageStore was pointed at another location. Cleared when the image is
+                  exported to the new one.
+                type: string
               progress:
                 description: |-
                   How much of the image its Job has downloaded or found in the store, as in "45% of 1.2 GiB". It is for people

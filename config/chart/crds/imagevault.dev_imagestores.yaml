@@ -1674,11 +1674,18 @@ spec:
                 x-kubernetes-list-map-keys:
                 - host
                 x-kubernetes-list-type: map
+              replicaOf:
+                description: |-
+                  The name of another ImageStore, the source. Jobs keep this store up to date with all of the source's images,
+                  signatures and snapshots. What the source deletes stays here, unless this store has a retention of its own.
+                maxLength: 253
+                minLength: 1
+                type: string
               retention:
                 description: |-
                   If set, images that are no longer used are removed from the store, and their ClusterImages are deleted. Data
                   that a snapshot, another cluster or the command line also keeps there stays. If absent, images are kept for
-                  ever.
+                  ever. In a replica, an image or a snapshot is unused once the source no longer holds it.
                 properties:
                   unusedFor:
                     description: |-
@@ -1903,7 +1910,8 @@ spec:
                   Ready is true once a Job has written to the store and read it back. JobsHealthy is false while Jobs cannot
                   start, are evicted or run out of memory. Refilling is true while images are exported again to a store that
                   was emptied or replaced. Verified gives the result of the last verification, and Pruned that of the last
-                  removal of unused images. Deleting shows the progress of a deletion under deletionPolicy: Delete.
+                  removal of unused images. Deleting shows the progress of a deletion under deletionPolicy: Delete. CaughtUp
+                  says whether a replica has all that its source holds.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -1965,7 +1973,10 @@ spec:
               id:
                 description: |-
                   The unique ID that is written in the bucket or volume when it is first used. A new ID means that the store
-                  was emptied or replaced, and every image is exported again.
+                  was emptied or replaced, and every image is exported again, unless the new store was a replica of the old.
+                type: string
+              location:
+                description: Where the store with that ID is, for people to read.
                 type: string
               nextProbeAt:
                 description: Working state of the imagevault manager; do not rely
@@ -2005,6 +2016,24 @@ spec:
                   - until
                   type: object
                 type: array
+              previous:
+                description: What this object pointed at before the ID last changed.
+                properties:
+                  copiedUntil:
+                    description: |-
+                      Set if the present store was a replica of it, to that replica's lastSyncTime. Images and snapshots from before
+                      this time are in the present store too, and keep their status.
+                    format: date-time
+                    type: string
+                  id:
+                    description: The status.id that it had.
+                    type: string
+                  location:
+                    description: The status.location that it had.
+                    type: string
+                required:
+                - id
+                type: object
               probedSettings:
                 description: |-
                   Working state of the imagevault manager; do not rely on it. A hash of the settings that the Ready condition
@@ -2015,6 +2044,75 @@ spec:
                   Working state of the imagevault manager; do not rely on it. True if images or snapshots may have been
                   removed, and no Job has yet deleted the data that they leave unused.
                 type: boolean
+              repair:
+                description: |-
+                  Working state of the imagevault manager; do not rely on it. The last attempt to repair this store from a
+                  replica.
+                properties:
+                  damage:
+                    description: A hash of the damage that was known then.
+                    type: string
+                  finishedAt:
+                    description: When the attempt ended.
+                    format: date-time
+                    type: string
+                  replica:
+                    description: The name of the replica.
+                    type: string
+                required:
+                - damage
+                - finishedAt
+                - replica
+                type: object
+              replication:
+                description: How far this store has followed the one that spec.replicaOf
+                  names.
+                properties:
+                  lastCopyTime:
+                    description: When the last pass that copied something ended.
+                    format: date-time
+                    type: string
+                  lastPass:
+                    description: The last pass that has ended, complete or not.
+                    properties:
+                      finishedAt:
+                        description: When the pass ended.
+                        format: date-time
+                        type: string
+                      message:
+                        description: What kept the pass from being complete.
+                        type: string
+                      reason:
+                        description: Why the pass was not complete, in one word. Empty
+                          if it was.
+                        type: string
+                      settings:
+                        description: |-
+                          Working state of the imagevault manager; do not rely on it. A hash of both stores' settings. When they change,
+                          another pass begins.
+                        type: string
+                      startedAt:
+                        description: When the pass began.
+                        format: date-time
+                        type: string
+                    required:
+                    - finishedAt
+                    - settings
+                    - startedAt
+                    type: object
+                  lastSyncTime:
+                    description: |-
+                      The replica has all that the source held at this time, which is when the last complete pass began. Absent
+                      until a pass has been complete.
+                    format: date-time
+                    type: string
+                  source:
+                    description: The name of the ImageStore that this status is about.
+                    type: string
+                  sourceID:
+                    description: The status.id that the source had at lastSyncTime.
+                    type: string
+                type: object
               sourceCheck:
                 description: |-
                   Working state of the imagevault manager; do not rely on it. The progress of the periodic check that
@@ -2285,6 +2383,9 @@ spec:
         required:
         - spec
         type: object
+        x-kubernetes-validations:
+        - message: a store cannot be a replica of itself
+          rule: '!has(self.spec.replicaOf) || self.spec.replicaOf != self.metadata.name'
     served: true
     storage: true
     subresources:

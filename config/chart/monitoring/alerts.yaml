@@ -41,6 +41,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Store {{ $labels.store }} has not been verified for {{ $value | humanizeDuration }}. See: kubectl describe imagestore {{ $labels.store }}"
+      - alert: ImagevaultReplicaBehind
+        expr: max by (store) (imagevault_replica_lag_seconds) > 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A replica is over an hour behind its source. See: kubectl describe imagestore {{ $labels.store }}"
       - alert: ImagevaultLastCopy
         expr: max by (store) (imagevault_last_copy_images) > 0
         for: 15m

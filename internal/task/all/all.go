@@ -10,6 +10,7 @@ import (
 	"github.com/imagevault/imagevault/internal/task/deletion"
 	"github.com/imagevault/imagevault/internal/task/export"
 	"github.com/imagevault/imagevault/internal/task/probe"
+	"github.com/imagevault/imagevault/internal/task/replication"
 	"github.com/imagevault/imagevault/internal/task/retention"
 	"github.com/imagevault/imagevault/internal/task/snapshot"
 	"github.com/imagevault/imagevault/internal/task/sourcecheck"
@@ -24,6 +25,7 @@ func Tasks() []task.Task {
 		probe.Task{},
 		&export.Task{},
 		snapshot.Task{},
+		replication.Task{},
 		retention.Task{},
 		sourcecheck.Task{},
 		verify.Task{},
