@@ -20,6 +20,7 @@ import (
 
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
+	"github.com/imagevault/imagevault/internal/waiting"
 )
 
 const (
@@ -163,21 +164,8 @@ func copyBlob(ctx context.Context, out io.Writer, blobs Blobs, blob ocispec.Desc
 		return err
 	}
 	defer body.Close()
-	_, err = io.CopyBuffer(out, interruptible{ctx, body}, buffer)
+	_, err = io.CopyBuffer(out, waiting.Interruptible(ctx, body), buffer)
 	return err
-}
-
-// interruptible is a reader that fails once its context ends, which a file does not do by itself.
-type interruptible struct {
-	ctx    context.Context
-	reader io.Reader
-}
-
-func (i interruptible) Read(p []byte) (int, error) {
-	if err := i.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return i.reader.Read(p)
 }
 
 func (f file) header() *tar.Header {

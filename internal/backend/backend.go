@@ -91,3 +91,14 @@ const (
 func PartSize(objectSize int64) int64 {
 	return max(MinPartSize, (objectSize+MaxParts-1)/MaxParts)
 }
+
+// KeysOf turns the result of Scan into that of List, for a back end whose listings always have sizes and times.
+func KeysOf(objects iter.Seq2[Object, error]) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		for object, err := range objects {
+			if !yield(object.Key, err) {
+				return
+			}
+		}
+	}
+}

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/imagevault/imagevault/internal/distinct"
 )
 
 // ReadPath is Read for a file or a directory. It follows kustomizations to their local resources.
@@ -28,7 +30,7 @@ func ReadPath(path string) ([]Entry, error) {
 	if r.exhausted() {
 		return nil, errTooMany
 	}
-	return distinct(entries), nil
+	return withoutRepeats(entries), nil
 }
 
 // reader reads the files of one path. Its maps are by realPath.
@@ -157,18 +159,12 @@ func realPath(path string) string {
 	return path
 }
 
-// distinct drops the repeats of a base that several overlays include.
-func distinct(entries []Entry) []Entry {
+// withoutRepeats drops the repeats of a base that several overlays include.
+func withoutRepeats(entries []Entry) []Entry {
 	type key struct {
 		file, image, warning string
 		line                 int
 		guess                bool
 	}
-	seen := map[key]bool{}
-	return slices.DeleteFunc(entries, func(entry Entry) bool {
-		k := key{entry.File, entry.Image, entry.Warning, entry.Line, entry.Guess}
-		repeated := seen[k]
-		seen[k] = true
-		return repeated
-	})
+	return distinct.By(entries, func(e Entry) key { return key{e.File, e.Image, e.Warning, e.Line, e.Guess} })
 }

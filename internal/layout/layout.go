@@ -118,15 +118,15 @@ func ReferenceHoldsPrefix(ref imageref.Ref) string {
 
 // Hold returns the key of one holder's hold on a reference and digest.
 func Hold(ref imageref.Ref, d digest.Digest, holder string) string {
-	return ReferenceHoldsPrefix(ref) + digestName(d) + "/" + HoldFile(holder)
+	return ReferenceHoldsPrefix(ref) + digestName(d) + "/" + holdFile(holder)
 }
 
-// HoldFile returns the last element of the keys of a holder's holds.
-func HoldFile(holder string) string { return escapeHolder(holder) + ".json" }
+// holdFile returns the last element of the keys of a holder's holds.
+func holdFile(holder string) string { return escapeHolder(holder) + ".json" }
 
 // HeldBy returns a function that reports whether the key of a hold is one of the holder's.
 func HeldBy(holder string) func(key string) bool {
-	file := "/" + HoldFile(holder)
+	file := "/" + holdFile(holder)
 	return func(key string) bool { return strings.HasSuffix(key, file) }
 }
 

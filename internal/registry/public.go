@@ -31,24 +31,24 @@ func (g *Registry) servePublic(w http.ResponseWriter, r *http.Request, req route
 func (g *Registry) servePublicRoute(w http.ResponseWriter, r *http.Request, req route, s *store.Store) error {
 	ctx := r.Context()
 	if req.kind == catalogRoute {
-		return serveCatalog(w, r, s.PublicRepositories)
+		return serveCatalog(w, r, func(ctx context.Context) ([]string, error) { return publicRepositories(ctx, s) })
 	}
 	repository, err := resolve(r, s, req.name)
 	if err != nil {
 		return err
 	}
-	require := func(has func(store.PublicPart) bool) error { return g.requirePublic(ctx, s, repository, has) }
+	require := func(has func(publicPart) bool) error { return g.requirePublic(ctx, s, repository, has) }
 	target := digest.Digest(req.target)
 	switch {
 	case req.kind == tagsRoute:
 		return serveTags(w, r, req.name, func(ctx context.Context) ([]string, error) { return publicTags(ctx, s, repository) })
 	case req.kind == blobRoute:
-		if err := require(func(p store.PublicPart) bool { return p.Blobs[target] }); err != nil {
+		if err := require(func(p publicPart) bool { return p.Blobs[target] }); err != nil {
 			return err
 		}
 		return g.serveBlob(w, r, s, repository, req.target)
 	case req.kind == referrersRoute:
-		if err := require(func(p store.PublicPart) bool { return p.Manifests[target] }); err != nil {
+		if err := require(func(p publicPart) bool { return p.Manifests[target] }); err != nil {
 			return err
 		}
 		list, err := g.publicTag(ctx, s, repository, manifest.FallbackTag(target))
@@ -59,7 +59,7 @@ func (g *Registry) servePublicRoute(w http.ResponseWriter, r *http.Request, req 
 	case validTag.MatchString(req.target):
 		target, err = g.publicTag(ctx, s, repository, req.target)
 	default:
-		err = require(func(p store.PublicPart) bool { return p.Manifests[target] })
+		err = require(func(p publicPart) bool { return p.Manifests[target] })
 	}
 	if err != nil {
 		return err
@@ -69,11 +69,11 @@ func (g *Registry) servePublicRoute(w http.ResponseWriter, r *http.Request, req 
 
 // requirePublic returns nil if the repository's public part has something. The cache can only allow a request, since
 // the image may have been exported a moment ago.
-func (g *Registry) requirePublic(ctx context.Context, s *store.Store, repository imageref.Ref, has func(store.PublicPart) bool) error {
+func (g *Registry) requirePublic(ctx context.Context, s *store.Store, repository imageref.Ref, has func(publicPart) bool) error {
 	if part, _ := g.public.get(repository); has(part) {
 		return nil
 	}
-	part, err := s.PublicPart(ctx, repository)
+	part, err := readPublicPart(ctx, s, repository)
 	if err != nil {
 		return err
 	}
@@ -94,14 +94,14 @@ func (g *Registry) publicTag(ctx context.Context, s *store.Store, repository ima
 	if err != nil && !store.Lacks(err) {
 		return "", err
 	}
-	if err := g.requirePublic(ctx, s, repository, func(p store.PublicPart) bool { return slices.Contains(p.Tags[tag], d) }); err != nil {
+	if err := g.requirePublic(ctx, s, repository, func(p publicPart) bool { return slices.Contains(p.Tags[tag], d) }); err != nil {
 		return "", err
 	}
 	return d, nil
 }
 
 func publicTags(ctx context.Context, s *store.Store, repository imageref.Ref) ([]string, error) {
-	part, err := s.PublicPart(ctx, repository)
+	part, err := readPublicPart(ctx, s, repository)
 	if err != nil {
 		return nil, err
 	} else if len(part.Manifests) == 0 {

@@ -7,6 +7,7 @@ import (
 	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/store"
+	"github.com/imagevault/imagevault/internal/waiting"
 )
 
 const (
@@ -34,10 +35,8 @@ func (g *Registry) watchStore(ctx context.Context, interval, recheck time.Durati
 				g.config.Log.Error("not ready until the store can be read", "reason", fault.ReasonOf(err), "error", err)
 			}
 		}
-		select {
-		case <-ctx.Done():
+		if waiting.Sleep(ctx, delay) != nil {
 			return
-		case <-time.After(delay):
 		}
 	}
 }

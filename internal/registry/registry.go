@@ -50,7 +50,7 @@ type Registry struct {
 
 	opened      atomic.Pointer[store.Store]
 	descendants cache[imageref.Ref, store.DigestSet]
-	public      cache[imageref.Ref, store.PublicPart]
+	public      cache[imageref.Ref, publicPart]
 	damaged     cache[digest.Digest, error]
 	// keysRefused fails the health check, since only a restart reads keys that were rotated.
 	keysRefused atomic.Bool

@@ -35,26 +35,19 @@ func (g *Registry) serveTicket(w http.ResponseWriter, r *http.Request, req route
 	if granted.Repository == ticket.Canary {
 		return g.serveCanary(w, r, req)
 	}
-	leave, err := g.downloads.enter(r, req)
-	if err != nil {
-		return err
-	}
-	defer leave()
-	s, err := g.store(r.Context())
-	if err != nil {
-		return err
-	}
-	repository, err := s.ResolveRepository(r.Context(), granted.Repository)
-	if err != nil {
-		return notFoundAs(err, errDenied)
-	}
-	if err := g.checkGranted(r.Context(), s, repository.At(granted.Digest), req); err != nil {
-		return err
-	}
-	if req.kind == manifestRoute {
-		return serveManifest(w, r, s, repository, req.target)
-	}
-	return g.serveBlob(w, r, s, repository, req.target)
+	return g.withStore(w, r, req, func(w http.ResponseWriter, r *http.Request, req route, s *store.Store) error {
+		repository, err := s.ResolveRepository(r.Context(), granted.Repository)
+		if err != nil {
+			return notFoundAs(err, errDenied)
+		}
+		if err := g.checkGranted(r.Context(), s, repository.At(granted.Digest), req); err != nil {
+			return err
+		}
+		if req.kind == manifestRoute {
+			return serveManifest(w, r, s, repository, req.target)
+		}
+		return g.serveBlob(w, r, s, repository, req.target)
+	})
 }
 
 // checkGranted returns nil if the requested digest is part of the ticket's image. The cache can only allow

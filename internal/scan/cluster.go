@@ -68,14 +68,29 @@ func (all uses) addLeftOnNodes(ctx context.Context, cluster client.Reader, finis
 	if len(finished) == 0 {
 		return
 	}
-	// A user who may not list nodes has been told so.
+	eachNodeImage(ctx, cluster, func(node string, names []imageref.Ref, _ int64) {
+		for _, ref := range names {
+			if u := finished[ref.String()]; u != nil && u.nodes.Has(node) {
+				all[ref.String()].nodes.Insert(node)
+			}
+		}
+	})
+}
+
+const nodesPerPage = 250
+
+// eachNodeImage calls visit with the valid names and the size of each image that a node lists. It ignores errors:
+// a user who may not list nodes still gets the rest of the scan, and Report.Unread tells them so.
+func eachNodeImage(ctx context.Context, cluster client.Reader, visit func(node string, names []imageref.Ref, size int64)) {
 	_ = paging.Each(ctx, cluster, &corev1.NodeList{}, func(node *corev1.Node) {
 		for _, image := range node.Status.Images {
+			var names []imageref.Ref
 			for _, name := range image.Names {
-				if ref, err := imageref.Parse(name); err == nil && finished[ref.String()] != nil && finished[ref.String()].nodes.Has(node.Name) {
-					all[ref.String()].nodes.Insert(node.Name)
+				if ref, err := imageref.Parse(name); err == nil {
+					names = append(names, ref)
 				}
 			}
+			visit(node.Name, names, image.SizeBytes)
 		}
 	}, client.Limit(nodesPerPage))
 }

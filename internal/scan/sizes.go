@@ -6,14 +6,12 @@ import (
 	"sync"
 
 	"github.com/opencontainers/go-digest"
-	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
-	"github.com/imagevault/imagevault/internal/paging"
 	"github.com/imagevault/imagevault/internal/source"
 )
 
@@ -78,24 +76,13 @@ func sizeOnNodes(ctx context.Context, cluster client.Reader, images []*use) (byt
 			wanted[u.ref] = true
 		}
 	}
-	// The estimate is optional, and a user who may not list nodes still gets the rest.
-	_ = paging.Each(ctx, cluster, &corev1.NodeList{}, func(node *corev1.Node) {
-		for _, image := range node.Status.Images {
-			var names []imageref.Ref
-			for _, name := range image.Names {
-				if ref, err := imageref.Parse(name); err == nil {
-					names = append(names, ref)
-				}
-			}
-			if slices.ContainsFunc(names, func(ref imageref.Ref) bool { return wanted[ref] }) {
-				bytes += image.SizeBytes
-				for _, ref := range names {
-					delete(wanted, ref)
-				}
+	eachNodeImage(ctx, cluster, func(_ string, names []imageref.Ref, size int64) {
+		if slices.ContainsFunc(names, func(ref imageref.Ref) bool { return wanted[ref] }) {
+			bytes += size
+			for _, ref := range names {
+				delete(wanted, ref)
 			}
 		}
-	}, client.Limit(nodesPerPage))
+	})
 	return bytes
 }
-
-const nodesPerPage = 250

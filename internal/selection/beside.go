@@ -3,6 +3,7 @@ package selection
 import (
 	"context"
 
+	"github.com/imagevault/imagevault/internal/distinct"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/store"
 )
@@ -10,7 +11,7 @@ import (
 // Beside returns every reference that has a readable hold in the repositories of refs.
 func Beside(ctx context.Context, s *store.Store, refs []imageref.Ref) ([]imageref.Ref, error) {
 	var held []imageref.Ref
-	for _, ref := range firstOfEach(refs, imageref.Ref.Repository) {
+	for _, ref := range distinct.By(refs, imageref.Ref.Repository) {
 		holds, err := s.HoldsBeside(ctx, ref)
 		if err != nil && !store.Lacks(err) {
 			return nil, err

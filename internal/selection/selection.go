@@ -11,6 +11,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/imagevault/imagevault/internal/distinct"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/store"
 )
@@ -142,24 +143,16 @@ func isGlob(arg string) bool { return strings.ContainsAny(arg, "*?") }
 // digests gets a reference too.
 func References(holds []store.Hold) []imageref.Ref {
 	var refs []imageref.Ref
-	seen := map[imageref.Ref]bool{}
 	newest := map[imageref.Ref]digest.Digest{}
-	add := func(ref imageref.Ref) {
-		if !seen[ref] {
-			seen[ref] = true
-			refs = append(refs, ref)
-		}
-	}
 	for _, hold := range holds {
-		add(hold.Reference)
+		refs = append(refs, hold.Reference)
 		if first, ok := newest[hold.Reference]; !ok {
 			newest[hold.Reference] = hold.Digest
 		} else if first != hold.Digest {
-			add(hold.Reference.At(first))
-			add(hold.Reference.At(hold.Digest))
+			refs = append(refs, hold.Reference.At(first), hold.Reference.At(hold.Digest))
 		}
 	}
-	return refs
+	return Distinct(refs)
 }
 
 // Disputes describes, for each tag whose holders last exported different digests, who has which. The holds
@@ -188,17 +181,6 @@ func Disputes(holds []store.Hold) map[imageref.Ref]string {
 }
 
 // Distinct returns refs without duplicates, in order.
-func Distinct(refs []imageref.Ref) []imageref.Ref { return firstOfEach(refs, imageref.Ref.String) }
+func Distinct(refs []imageref.Ref) []imageref.Ref { return distinct.By(refs, imageref.Ref.String) }
 
-func distinctHolds(holds []store.Hold) []store.Hold { return firstOfEach(holds, store.Hold.Key) }
-
-func firstOfEach[T any](items []T, key func(T) string) (kept []T) {
-	seen := map[string]bool{}
-	for _, item := range items {
-		if k := key(item); !seen[k] {
-			seen[k] = true
-			kept = append(kept, item)
-		}
-	}
-	return kept
-}
+func distinctHolds(holds []store.Hold) []store.Hold { return distinct.By(holds, store.Hold.Key) }

@@ -10,6 +10,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/imagevault/imagevault/internal/distinct"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
 )
@@ -207,7 +208,7 @@ func (l lookup) addAttachments(ctx context.Context, image *Image, candidates []m
 		var matching, rest []manifest.Attachment
 		contents := image.Contents(l.ref)
 		for _, a := range candidates {
-			if !a.IsList() && contents.HasManifest(a.Subject) {
+			if !a.IsList() && contents.hasManifest(a.Subject) {
 				matching = append(matching, a)
 			} else {
 				rest = append(rest, a)
@@ -231,7 +232,7 @@ func mergeAttachments(holds []Hold) Hold {
 	merged := holds[0]
 	for _, hold := range holds {
 		merged.Incomplete = merged.Incomplete || hold.Incomplete
-		merged.Attachments = distinct(slices.Concat(merged.Attachments, hold.Attachments), func(a manifest.Attachment) manifest.Attachment { return a })
+		merged.Attachments = distinct.By(slices.Concat(merged.Attachments, hold.Attachments), func(a manifest.Attachment) manifest.Attachment { return a })
 	}
 	return merged
 }
@@ -242,7 +243,7 @@ func omittedByAll(holds []Hold, load func(omitted []digest.Digest) (*manifest.Gr
 	if slices.ContainsFunc(holds, omitsNothing) {
 		return nil, nil
 	}
-	holds = distinct(holds, func(hold Hold) string { return fmt.Sprint(hold.Omitted) })
+	holds = distinct.By(holds, func(hold Hold) string { return fmt.Sprint(hold.Omitted) })
 	if len(holds) == 1 {
 		return holds[0].Omitted, nil
 	}

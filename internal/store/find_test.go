@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"slices"
 	"testing"
 
 	"github.com/opencontainers/go-digest"
@@ -22,10 +21,7 @@ func TestChildOfAnOmittedIndexIsNotTakenForKept(t *testing.T) {
 	}
 	holds := []Hold{{Omitted: []digest.Digest{"nested"}}, {Omitted: []digest.Digest{"amd64", "arm-v6"}}}
 	omitted, err := omittedByAll(holds, func(omitted []digest.Digest) (*manifest.Graph, error) {
-		root, _ := fetch(t.Context(), "root")
-		return manifest.LoadPart(t.Context(), root, fetch, func(_ *manifest.Manifest, child ocispec.Descriptor) bool {
-			return slices.Contains(omitted, child.Digest)
-		})
+		return loadGraph(t.Context(), fetch, "root", omitted)
 	})
 	require.NoError(t, err)
 	require.Equal(t, []digest.Digest{"arm-v6"}, omitted)

@@ -12,6 +12,7 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/distinct"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/manifest"
@@ -59,6 +60,11 @@ func (s *Store) Held(ctx context.Context, ref imageref.Ref, d digest.Digest, hol
 		return Hold{}, nil
 	}
 	return hold, err
+}
+
+// HoldAt reads the hold with the given key, for a caller that has listed the holds itself.
+func (s *Store) HoldAt(ctx context.Context, key string) (Hold, error) {
+	return readHold(ctx, s.backend, key)
 }
 
 // Holds returns every hold, sorted by reference and then newest first. If some are damaged, it returns
@@ -205,7 +211,7 @@ func JoinDamage(errs ...error) error {
 		all = append(all, DamagedHolds(err)...)
 	}
 	var joined []error
-	for _, damaged := range distinct(all, func(d *DamagedHoldError) string { return d.Key }) {
+	for _, damaged := range distinct.By(all, func(d *DamagedHoldError) string { return d.Key }) {
 		joined = append(joined, backend.Errorf(Damaged, "%w", damaged))
 	}
 	return errors.Join(joined...)

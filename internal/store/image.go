@@ -9,6 +9,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/imagevault/imagevault/internal/distinct"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/store/internal/objects"
@@ -58,8 +59,8 @@ func (i Image) Contents(ref imageref.Ref) Contents {
 	if ref.Digest == "" {
 		c.Tags[ref.Tag] = i.Root.Digest
 	}
-	c.Manifests = distinct(c.Manifests, func(m *manifest.Manifest) digest.Digest { return m.Digest })
-	c.Blobs = distinct(c.Blobs, func(blob ocispec.Descriptor) digest.Digest { return blob.Digest })
+	c.Manifests = distinct.By(c.Manifests, func(m *manifest.Manifest) digest.Digest { return m.Digest })
+	c.Blobs = distinct.By(c.Blobs, func(blob ocispec.Descriptor) digest.Digest { return blob.Digest })
 	return c
 }
 
@@ -97,19 +98,7 @@ func (c Contents) Size() (size int64) {
 	return size
 }
 
-// HasManifest reports whether d is one of the manifests.
-func (c Contents) HasManifest(d digest.Digest) bool {
+// hasManifest reports whether d is one of the manifests.
+func (c Contents) hasManifest(d digest.Digest) bool {
 	return slices.ContainsFunc(c.Manifests, func(m *manifest.Manifest) bool { return m.Digest == d })
-}
-
-// distinct returns the first item with each key, in order.
-func distinct[T any, K comparable](items []T, key func(T) K) (kept []T) {
-	seen := map[K]bool{}
-	for _, item := range items {
-		if k := key(item); !seen[k] {
-			seen[k] = true
-			kept = append(kept, item)
-		}
-	}
-	return kept
 }

@@ -88,8 +88,3 @@ func snapshotReleases(ctx context.Context, b backend.Backend, holds []Hold) (key
 	}
 	return keys, err
 }
-
-// HoldAt reads the hold with the given key, for a caller that has listed the holds itself.
-func (s *Store) HoldAt(ctx context.Context, key string) (Hold, error) {
-	return readHold(ctx, s.backend, key)
-}

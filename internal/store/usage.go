@@ -9,6 +9,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/imagevault/imagevault/internal/distinct"
 	"github.com/imagevault/imagevault/internal/store/internal/objects"
 )
 
@@ -57,6 +58,7 @@ func blobsOfImages(ctx context.Context, s *Store) (map[string]map[digest.Digest]
 	if err != nil {
 		return nil, err
 	}
+	holds = distinct.By(holds, Hold.Scope)
 	images := map[string]map[digest.Digest]blobSizes{}
 	var mutex sync.Mutex
 	return images, objects.Parallel(ctx, len(holds), func(ctx context.Context, i int) error {

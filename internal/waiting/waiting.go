@@ -4,6 +4,7 @@ package waiting
 import (
 	"context"
 	"fmt"
+	"io"
 	"time"
 )
 
@@ -44,4 +45,21 @@ func Sleep(ctx context.Context, delay time.Duration) error {
 	case <-time.After(delay):
 		return nil
 	}
+}
+
+// Interruptible returns a stream whose reads fail once ctx has ended. Reads of a file would otherwise go on.
+func Interruptible(ctx context.Context, stream io.ReadCloser) io.ReadCloser {
+	return interruptible{ctx, stream}
+}
+
+type interruptible struct {
+	ctx context.Context
+	io.ReadCloser
+}
+
+func (i interruptible) Read(p []byte) (int, error) {
+	if err := i.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return i.ReadCloser.Read(p)
 }

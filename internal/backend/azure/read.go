@@ -102,13 +102,7 @@ func (b *Backend) stat(ctx context.Context, key string) (backend.Object, error) 
 
 // List implements backend.Backend.
 func (b *Backend) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
-	return func(yield func(string, error) bool) {
-		for object, err := range b.Scan(ctx, prefix) {
-			if !yield(object.Key, err) {
-				return
-			}
-		}
-	}
+	return backend.KeysOf(b.Scan(ctx, prefix))
 }
 
 // Scan implements backend.Backend.

@@ -17,13 +17,7 @@ import (
 
 // List implements backend.Backend.
 func (s *Backend) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
-	return func(yield func(string, error) bool) {
-		for object, err := range s.Scan(ctx, prefix) {
-			if !yield(object.Key, err) {
-				return
-			}
-		}
-	}
+	return backend.KeysOf(s.Scan(ctx, prefix))
 }
 
 // Scan implements backend.Backend.

@@ -15,6 +15,7 @@ import (
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/source"
+	"github.com/imagevault/imagevault/internal/waiting"
 )
 
 // Archive is the source.Source of the images in an OCI layout or in Docker's older format, as a directory or a tar.
@@ -63,7 +64,7 @@ func OpenArchive(ctx context.Context, name string) (*Archive, error) {
 
 // ReadArchive is OpenArchive for a stream, which it copies to a temporary file.
 func ReadArchive(ctx context.Context, stream io.Reader) (*Archive, error) {
-	file, err := spool(interruptible{ctx, io.NopCloser(stream)})
+	file, err := spool(waiting.Interruptible(ctx, io.NopCloser(stream)))
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/imagevault/imagevault/internal/distribution"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/manifest"
+	"github.com/imagevault/imagevault/internal/waiting"
 )
 
 // Unreadable is the reason for files that cannot be read, or are not what they should be.
@@ -79,20 +80,7 @@ func (b blobs) OpenBlob(ctx context.Context, blob ocispec.Descriptor) (io.ReadCl
 	if err != nil {
 		return nil, b.explain(blob.Digest, err)
 	}
-	return interruptible{ctx, file}, nil
-}
-
-// interruptible is a file whose reads fail once a context ends.
-type interruptible struct {
-	ctx context.Context
-	io.ReadCloser
-}
-
-func (i interruptible) Read(p []byte) (int, error) {
-	if err := i.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return i.ReadCloser.Read(p)
+	return waiting.Interruptible(ctx, file), nil
 }
 
 // content implements source.Content.

@@ -16,6 +16,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/imagevault/imagevault/internal/manifest"
+	"github.com/imagevault/imagevault/internal/waiting"
 )
 
 const dockerListFile = "manifest.json"
@@ -111,7 +112,7 @@ func (r dockerReader) describe(ctx context.Context, layer layerKey) (ocispec.Des
 	}
 	defer file.Close()
 	whole := &measured{Digester: digest.SHA256.Digester()}
-	diffID, err := manifest.DiffID(io.TeeReader(interruptible{ctx, file}, whole))
+	diffID, err := manifest.DiffID(io.TeeReader(waiting.Interruptible(ctx, file), whole))
 	if ctx.Err() != nil {
 		return ocispec.Descriptor{}, ctx.Err()
 	} else if err != nil || diffID != layer.diffID {

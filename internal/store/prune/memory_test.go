@@ -121,13 +121,7 @@ func (c *client) Scan(ctx context.Context, prefix string) iter.Seq2[backend.Obje
 }
 
 func (c *client) List(ctx context.Context, prefix string) iter.Seq2[string, error] {
-	return func(yield func(string, error) bool) {
-		for object, err := range c.Scan(ctx, prefix) {
-			if !yield(object.Key, err) {
-				return
-			}
-		}
-	}
+	return backend.KeysOf(c.Scan(ctx, prefix))
 }
 
 func (c *client) Unfinished(context.Context) iter.Seq2[backend.Unfinished, error] {

@@ -13,6 +13,7 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/imagevault/imagevault/internal/distinct"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/manifest"
@@ -79,12 +80,7 @@ func (in *inspection) walk(ctx context.Context, d digest.Digest, omitted []diges
 }
 
 func (in *inspection) checkBlobs(ctx context.Context, v *Verifier) {
-	seen := map[digest.Digest]bool{}
-	blobs := slices.DeleteFunc(in.blobs, func(blob ocispec.Descriptor) bool {
-		duplicate := seen[blob.Digest]
-		seen[blob.Digest] = true
-		return duplicate
-	})
+	blobs := distinct.By(in.blobs, func(blob ocispec.Descriptor) digest.Digest { return blob.Digest })
 	contents := make([]finding, len(blobs))
 	links := make([]finding, len(blobs))
 	var group errgroup.Group // cancels nothing, because other holds share the findings

@@ -11,6 +11,7 @@ import (
 
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
+	"github.com/imagevault/imagevault/internal/distinct"
 	"github.com/imagevault/imagevault/internal/fault"
 	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/manifest"
@@ -72,13 +73,7 @@ func (r *Result) add(damage string, err error) {
 
 // Verify checks the manifests, tags, blobs and links that holds reach, attachments included.
 func (v *Verifier) Verify(ctx context.Context, holds ...store.Hold) (result Result) {
-	checked := map[string]bool{}
-	for _, hold := range holds {
-		scope := hold.Scope()
-		if checked[scope] {
-			continue
-		}
-		checked[scope] = true
+	for _, hold := range distinct.By(holds, store.Hold.Scope) {
 		found := v.inspect(ctx, hold)
 		result.add("", found.Err)
 		for _, damage := range found.Damage {
