@@ -37,7 +37,7 @@ func TestRestoreUnderOtherNames(t *testing.T) {
 			"would both go to " + next + "/one": {"--to", next, "--map", old + "/shop/api=" + next + "/one", "--map", old + "/web=" + next + "/one"},
 			old + "/web: no --map matches it":   {"--map", old + "/shop=" + next},
 			"more than 255 characters":          {"--map", old + "=" + next + "/" + strings.Repeat("x", 245)},
-			"in a circle":                       {"-o", "kustomize", "--to", next, "--map", old + "/shop/api=" + old + "/web", "--map", old + "/web=" + old + "/shop/api"},
+			"in a cycle":                        {"-o", "kustomize", "--to", next, "--map", old + "/shop/api=" + old + "/web", "--map", old + "/web=" + old + "/shop/api"},
 		} {
 			stdout, _, err := execute(t, "", append([]string{"restore"}, flags...)...)
 			assert.ErrorContains(t, err, says)

@@ -79,7 +79,7 @@ func (f *scanFlags) scan(cmd *cobra.Command) (*scan.Report, error) {
 	report, err := scan.Run(cmd.Context(), scan.Options{
 		Cluster: cluster, Namespace: f.namespace,
 		Registries: source.NewClient(distribution.Options{PlainHTTP: plainHTTP(f.plainHosts), MaxWait: maxScanWait}),
-		Logins: func(ctx context.Context, ref imageref.Ref) []distribution.Credential {
+		Credentials: func(ctx context.Context, ref imageref.Ref) []distribution.Credential {
 			credentials, _ := keychain.Lookup(ctx, ref) // it has warned of those that it skips
 			return credentials
 		},

@@ -54,14 +54,14 @@ func TestScanNamesEachCauseOfDoubtOnce(t *testing.T) {
 	report := &scan.Report{Unmeasured: 3, Unread: []scan.Unread{{What: "nodes", Forbidden: true}}}
 	for _, name := range []string{"a", "b", "c"} {
 		report.Images = append(report.Images, scan.Image{
-			Reference: "r.test/" + name, Registry: "r.test", State: scan.Unchecked, Reason: scan.ReasonNoLogin, Message: "wants a login",
+			Reference: "r.test/" + name, Registry: "r.test", State: scan.Unchecked, Reason: scan.ReasonNoLogin, Message: "requires credentials",
 		})
 	}
 	var out strings.Builder
 	require.NoError(t, writeScan(&out, report, ""))
 	assert.Contains(t, out.String(), "you may not list nodes.")
-	assert.Regexp(t, "Could not check\n.*\nr.test/a and 2 more +wants a login\n\nThe size of 3 images is not known.\n", out.String())
-	assert.Contains(t, out.String(), "docker login for r.test,")
+	assert.Regexp(t, "Could not check\n.*\nr.test/a and 2 more +requires credentials\n\nThe size of 3 images is not known.\n", out.String())
+	assert.Contains(t, out.String(), "credentials for r.test with docker login,")
 	assert.NotContains(t, out.String(), "saveFromNodes")
 
 	out.Reset()

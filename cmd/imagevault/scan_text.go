@@ -149,7 +149,7 @@ func (p scanPage) next() {
 		}
 	}
 	if len(locked) > 0 {
-		step("Run docker login for " + some(sets.List(locked), 3) + ", and scan again.")
+		step("Add credentials for " + some(sets.List(locked), 3) + " with docker login, and scan again.")
 	}
 	if len(p.report.In(scan.Lost))+len(p.report.In(scan.TagDeleted)) > 0 {
 		step("Push the lost images and tags again, or change the workloads that name them.")

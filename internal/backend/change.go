@@ -6,7 +6,7 @@ import "context"
 type Outcome int
 
 const (
-	// Unreported is the outcome on a back end that makes one attempt, whose error says it all.
+	// Unreported is left by a back end that makes only one attempt, so that its error tells the outcome.
 	Unreported Outcome = iota
 	// Settled means that every attempt has taken effect or never will.
 	Settled
@@ -14,7 +14,8 @@ const (
 	InDoubt
 )
 
-// Change follows one Put or Delete through its attempts, for a caller that must know when it is over.
+// Change lets a caller stop the retries of one Put or Delete, and learn whether an attempt may still take effect. A
+// lease needs that, since it must outlive such an attempt.
 type Change struct {
 	// Unwanted is closed once no further attempt should start. Unlike the end of a context, that
 	// lets the attempt in flight get its answer.
@@ -25,12 +26,12 @@ type Change struct {
 
 type changeKey struct{}
 
-// WithChange returns the context for the one request that change follows.
+// WithChange attaches change to a context, which must be used for only one Put or Delete.
 func WithChange(ctx context.Context, change *Change) context.Context {
 	return context.WithValue(ctx, changeKey{}, change)
 }
 
-// ChangeOf returns the Change of a context, or a new one if nobody follows the request.
+// ChangeOf returns the Change of a context, or a new one if it has none.
 func ChangeOf(ctx context.Context) *Change {
 	if change, followed := ctx.Value(changeKey{}).(*Change); followed {
 		return change

@@ -14,9 +14,9 @@ type Patience struct {
 }
 
 var (
-	// Patient outlasts a restart of the storage. It is the default, because nobody repeats a command.
+	// Patient outlasts a restart of the storage. It is the default, because nothing retries a failed command.
 	Patient = Patience{Failing: time.Minute, Unreachable: time.Minute}
-	// Supervised is for work that is tried again, by someone who wants to hear that the storage is down.
+	// Supervised is for Jobs. The manager retries them, and should learn at once that the storage is down.
 	Supervised = Patience{Failing: time.Minute, Unreachable: time.Second}
 	// Brief is for checks of the storage's health, and for tidying up after an interruption.
 	Brief = Patience{Failing: 5 * time.Second, Unreachable: time.Second}

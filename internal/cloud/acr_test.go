@@ -26,8 +26,8 @@ var azureNames = lab.Shared(func(t lab.T) *lab.Certificate {
 	return lab.NewCertificate(t, "*.azurecr.io", "acme.westeurope.geo.azurecr.io", "acme.azurecr.cn", "login.chinacloudapi.cn")
 })
 
-// acrLogin asks for a host's credentials, and leads every connection to the address.
-func acrLogin(t *testing.T, address, host string) ([]distribution.Credential, error) {
+// acrCredentials asks for a host's credentials, and leads every connection to the address.
+func acrCredentials(t *testing.T, address, host string) ([]distribution.Credential, error) {
 	transport := &http.Transport{
 		TLSClientConfig: &tls.Config{RootCAs: azureNames(t).Roots},
 		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
@@ -37,25 +37,25 @@ func acrLogin(t *testing.T, address, host string) ([]distribution.Credential, er
 	return cloud.Credentials(t.Context(), transport, imageref.Ref{Host: host, Path: "shop/web", Tag: "1"})
 }
 
-func TestACRLogins(t *testing.T) {
+func TestACRCredentials(t *testing.T) {
 	standIn := lab.StartCloud(t, keys)
 	address := standIn.GiveWorkloadIdentity(t, azureNames(t))
-	login := []distribution.Credential{{Username: lab.ACRUser, Password: lab.CloudPassword}}
+	granted := []distribution.Credential{{Username: lab.ACRUser, Password: lab.CloudPassword}}
 	for _, host := range []string{acrHost, "acme-e7ggejfuhzhgedc8.azurecr.io", "acme.westeurope.geo.azurecr.io"} {
-		found, err := acrLogin(t, address, host)
+		found, err := acrCredentials(t, address, host)
 		require.NoError(t, err, host)
-		assert.Equal(t, login, found, host)
+		assert.Equal(t, granted, found, host)
 	}
 
 	t.Setenv("AZURE_AUTHORITY_HOST", "https://login.chinacloudapi.cn/")
-	for host, want := range map[string][]distribution.Credential{"acme.azurecr.cn": login, acrHost: nil} {
-		found, err := acrLogin(t, address, host)
+	for host, want := range map[string][]distribution.Credential{"acme.azurecr.cn": granted, acrHost: nil} {
+		found, err := acrCredentials(t, address, host)
 		require.NoError(t, err, host)
 		assert.Equal(t, want, found, host)
 	}
 }
 
-func TestACRSaysWhyItHasNoLogin(t *testing.T) {
+func TestACRSaysWhyItHasNoCredentials(t *testing.T) {
 	standIn := lab.StartCloud(t, keys)
 	_, err := credentials(t, acrHost)
 	assert.ErrorContains(t, err, "azure.workload.identity/use")
@@ -64,7 +64,7 @@ func TestACRSaysWhyItHasNoLogin(t *testing.T) {
 	address := standIn.GiveWorkloadIdentity(t, azureNames(t))
 	for service, says := range map[string]string{lab.Entra: "(" + lab.CloudRefusal + ")", lab.ACR: "the registry answered 403"} {
 		standIn.Refusing = service
-		_, err := acrLogin(t, address, acrHost)
+		_, err := acrCredentials(t, address, acrHost)
 		assert.ErrorContains(t, err, says)
 		assert.Equal(t, cloud.IdentityFailed, fault.ReasonOf(err))
 	}
@@ -81,6 +81,6 @@ func TestACRTokenFollowsNoRedirect(t *testing.T) {
 		}
 		standIn.ServeHTTP(w, r)
 	}))
-	_, err := acrLogin(t, address, acrHost)
+	_, err := acrCredentials(t, address, acrHost)
 	assert.ErrorContains(t, err, "answered 307")
 }

@@ -49,7 +49,7 @@ func Credentials(ctx context.Context, transport http.RoundTripper, ref imageref.
 		return nil, nil
 	}
 	if err != nil {
-		return nil, IdentityFailed.Errorf("the Job's cloud identity got no login for %s (%.500s): check its service account and that account's role",
+		return nil, IdentityFailed.Errorf("the Job's cloud identity got no credentials for %s (%.500s): check its service account and that account's role",
 			ref.Host, httpx.Cause(err))
 	}
 	return []distribution.Credential{credential}, nil

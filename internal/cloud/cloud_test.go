@@ -48,7 +48,7 @@ func TestOtherHostsCauseNoTraffic(t *testing.T) {
 	assert.Empty(t, standIn.Asked())
 }
 
-func TestLogins(t *testing.T) {
+func TestCredentials(t *testing.T) {
 	standIn := lab.StartCloud(t, keys)
 	for host, username := range map[string]string{
 		ecrHost: "AWS", "111122223333.dkr.ecr.cn-north-1.amazonaws.com.cn": "AWS", "111122223333.dkr-ecr.us-gov-west-1.on.aws": "AWS",

@@ -65,7 +65,7 @@ type authorizer struct {
 	headers map[audience]string
 }
 
-// audience is what one Authorization header is good for.
+// audience identifies the requests that can share one Authorization header.
 type audience struct {
 	// foreignHost is empty for the registry itself.
 	foreignHost string

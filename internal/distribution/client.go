@@ -1,5 +1,5 @@
 // Package distribution sends requests to registries, for export and restore alike. It answers challenges, follows
-// redirects, keeps to rate limits, retries, and words the errors.
+// redirects, keeps to rate limits, retries, and explains the errors.
 package distribution
 
 import (

@@ -87,12 +87,12 @@ type transientError struct{ error }
 
 func (e transientError) Unwrap() error { return e.error }
 
-// Transient marks an error as one that Repository.Retry tries again after.
+// Transient marks an error as one that Repository.Retry retries.
 func Transient(err error) error { return transientError{err} }
 
 func isTransient(err error) bool { return errors.As(err, new(transientError)) }
 
-// explain words the error of a request for subject that got no answer, or only part of one.
+// explain gives a reason and a message to a request for subject that got no answer, or only part of one.
 func (r *registry) explain(subject string, err error) error {
 	if outer, wrapped := errors.AsType[*url.Error](err); wrapped {
 		err = outer.Err // the outer error quotes a URL that may be signed
@@ -118,17 +118,17 @@ func speaksPlainHTTP(err error) bool {
 	return errors.Is(err, http.ErrSchemeMismatch) || errors.As(err, new(tls.RecordHeaderError))
 }
 
-// explainRefusal words the registry's answer to a request for subject.
+// explainRefusal gives a reason and a message to the registry's refusal of a request for subject.
 func explainRefusal(access Access, subject string, refusal Refusal) error {
 	host := access.Host
 	switch status := refusal.Status; {
 	case refusal.transient():
 		return Transient(Unreachable.Errorf("%s is out of order (%s for %s): try again later", host, refusal, subject))
 	case refusal.Denied() && access.Push:
-		return Unauthorized.Errorf("%s refuses a push to %s (%s): give a login that may push there, create the repository or its project, "+
+		return Unauthorized.Errorf("%s refuses a push to %s (%s): give credentials that may push there, create the repository or its project, "+
 			"or use --flatten if the registry takes only OWNER/NAME", host, access.Path, refusal)
 	case refusal.Denied():
-		return Unauthorized.Errorf("%s refuses access to %s (%s): check the name, and give a login that has access", host, subject, refusal)
+		return Unauthorized.Errorf("%s refuses access to %s (%s): check the name, and give credentials that have access", host, subject, refusal)
 	case access.Push && (refusal.Code == "NAME_UNKNOWN" || status == http.StatusNotFound && refusal.Code == ""):
 		return NotFound.Errorf("%s has no repository %s (%s): create it first; restore --dry-run lists those that are needed", host, access.Path, refusal)
 	case access.Push && refusal.Code == "NAME_INVALID":
@@ -148,5 +148,5 @@ func explainTokenRefusal(access Access, refusal Refusal) error {
 	if refusal.Denied() || refusal.transient() {
 		return explainRefusal(access, "a token for "+access.Path, refusal)
 	}
-	return RegistryError.Errorf("%s answered %s for a token for %s: check the login, and see the registry's log", access.Host, refusal, access.Path)
+	return RegistryError.Errorf("%s answered %s for a token for %s: check the credentials, and see the registry's log", access.Host, refusal, access.Path)
 }

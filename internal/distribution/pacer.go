@@ -11,10 +11,10 @@ import (
 const (
 	firstInterval   = 100 * time.Millisecond
 	longestInterval = 5 * time.Second
-	// shortestInterval is where spacing ends.
+	// Below shortestInterval, requests are no longer spaced.
 	shortestInterval = 5 * time.Millisecond
-	// breather follows a 429, since most limits count requests by the second.
-	breather = time.Second
+	// pauseAfter429 is a second, since most limits count requests by the second.
+	pauseAfter429 = time.Second
 )
 
 // pacer spaces requests of one kind after a 429. Each 429 doubles the interval and each success shortens it, so
@@ -33,8 +33,8 @@ type pacer struct {
 
 func newPacer() *pacer { return &pacer{turn: make(chan struct{}, 1)} }
 
-// await returns when a request may be sent. It calls hold at the head of the queue, so that requests do not all
-// start together when that ends.
+// await returns when a request may be sent. It calls hold, which waits out any pause, only at the head of the queue,
+// so that requests do not all start together when a pause ends.
 func (p *pacer) await(ctx context.Context, hold func() error) error {
 	select {
 	case p.turn <- struct{}{}:
@@ -72,7 +72,7 @@ func (p *pacer) passed() {
 	defer p.mutex.Unlock()
 	p.limitedSince = time.Time{}
 	switch {
-	case p.interval > breather: // more likely left by an outage than by a limit
+	case p.interval > pauseAfter429: // more likely left by an outage than by a limit
 		p.interval -= p.interval / 3
 	case p.interval > shortestInterval:
 		p.interval -= p.interval / 25
@@ -90,7 +90,7 @@ func (p *pacer) limited(sent time.Time) time.Duration {
 	if !sent.Before(p.slowedAt) {
 		p.slowedAt = now
 		p.interval = min(max(2*p.interval, firstInterval), longestInterval)
-		p.next = now.Add(max(p.interval, breather))
+		p.next = now.Add(max(p.interval, pauseAfter429))
 	}
 	if p.limitedSince.IsZero() {
 		p.limitedSince = now

@@ -39,14 +39,14 @@ func (q *Quota) observe(header http.Header) {
 	if _, err := fmt.Sscanf(header.Get("RateLimit-Remaining"), "%d", &remaining); err != nil {
 		return
 	}
-	// Other registries describe a limit on the rate with the same headers. That passes sooner than a pause would.
+	// Other registries use the same headers for short rate limits, which end sooner than a pause would.
 	window := time.Duration(seconds) * time.Second
 	if window < shortestQuotaWindow {
 		return
 	}
 	q.mutex.Lock()
 	defer q.mutex.Unlock()
-	// Answers overtake each other, so a header may raise the count only once a minute.
+	// Answers arrive out of order, so a header may raise the count only once a minute.
 	if time.Since(q.observedAt) > time.Minute {
 		q.remaining = remaining
 		q.observedAt = time.Now()
@@ -107,6 +107,6 @@ func (q *Quota) usedUp() error {
 
 func (q *Quota) exhausted() error {
 	until := time.Now().Add(min(q.window/6, maxPause))
-	return pausedError{RateLimited.Errorf("%s allows only %d more of its %d pulls, which are left to the nodes: wait, or give a login with a larger quota",
+	return pausedError{RateLimited.Errorf("%s allows only %d more of its %d pulls, which are left to the nodes: wait, or give credentials with a larger quota",
 		q.host, max(q.remaining, 0), q.limit), until}
 }

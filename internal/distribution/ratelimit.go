@@ -139,7 +139,7 @@ func (l *rateLimiter) pauseFor(length time.Duration) time.Time {
 }
 
 func (l *rateLimiter) rateLimitError(until time.Time) error {
-	return pausedError{RateLimited.Errorf("%s is limiting requests (HTTP 429) until %s: wait, or give a login with a larger quota",
+	return pausedError{RateLimited.Errorf("%s is limiting requests (HTTP 429) until %s: wait, or give credentials with a larger quota",
 		l.host, until.UTC().Format(time.RFC3339)), until}
 }
 

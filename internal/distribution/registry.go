@@ -20,7 +20,7 @@ const (
 	pingTimeout = 8 * time.Second
 	// connectPatience is short, because a registry that has never been reached is most likely gone.
 	connectPatience = 500 * time.Millisecond
-	// largeBody is the size from which sending a request takes long enough to pass for a slow answer.
+	// A request whose body reaches largeBody is not reported as waiting for an answer, since sending it takes long.
 	largeBody = 1 << 20
 )
 
@@ -132,7 +132,7 @@ func discard(response *http.Response) {
 	_ = response.Body.Close()
 }
 
-// closeBody does what a RoundTripper owes a request that it does not send.
+// closeBody closes the body of a request that is not sent, as a RoundTripper must.
 func closeBody(request *http.Request) {
 	if request.Body != nil {
 		_ = request.Body.Close()

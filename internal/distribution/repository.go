@@ -126,7 +126,7 @@ func (r *Repository) prepare(ctx context.Context, request Request) (*http.Reques
 	return outgoing, err
 }
 
-// Explain words the error of a request that got no answer, or only part of one.
+// Explain gives a reason and a message to a request that got no answer, or only part of one.
 func (r *Repository) Explain(request Request, err error) error {
 	return r.registry.explain(request.Subject, err)
 }

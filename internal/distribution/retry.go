@@ -33,7 +33,7 @@ func (r *Repository) Retry(ctx context.Context, attempt func() error) error {
 	})
 }
 
-// health is shared by a registry's requests, so that they do not each sit out the same outage.
+// health is shared by a registry's requests, so that they do not each wait for the same outage.
 type health struct {
 	answered atomic.Bool
 	// silence is the error of a registry that accepts connections but has never answered.

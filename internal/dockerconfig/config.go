@@ -21,19 +21,19 @@ import (
 // hubServer is the key under which Docker keeps Docker Hub's credentials.
 const hubServer = "https://index.docker.io/v1/"
 
-// config is one file. Its entries are decoded when they are needed, so that a broken one costs no other.
+// config is one file. Its entries are decoded when they are needed, so that a broken one does not affect the others.
 type config struct {
 	name string
-	// dockers is true for Docker's own config. Docker ignores the path in a key, and Podman does not.
-	dockers bool
+	// isDocker is true for Docker's own config. Docker ignores the path in a key, and Podman does not.
+	isDocker bool
 
 	Auths       map[string]json.RawMessage `json:"auths"`
 	CredHelpers map[string]string          `json:"credHelpers"`
 	CredsStore  string                     `json:"credsStore"`
 }
 
-func parse(name string, data []byte, dockers bool) (config, error) {
-	c := config{name: name, dockers: dockers}
+func parse(name string, data []byte, isDocker bool) (config, error) {
+	c := config{name: name, isDocker: isDocker}
 	data, _, err := transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
 	if err == nil {
 		err = json.NewDecoder(bytes.NewReader(data)).Decode(&c)
@@ -77,7 +77,7 @@ func (c config) keysFor(wanted scope) []string {
 		}
 		return otherPath
 	}
-	keys := slices.DeleteFunc(keysOf(c.Auths, wanted.host), func(key string) bool { return !c.dockers && rank(key) == otherPath })
+	keys := slices.DeleteFunc(keysOf(c.Auths, wanted.host), func(key string) bool { return !c.isDocker && rank(key) == otherPath })
 	slices.SortStableFunc(keys, func(a, b string) int { return cmp.Compare(rank(b), rank(a)) })
 	return keys
 }

@@ -43,7 +43,7 @@ func Load(warn func(error)) *Keychain {
 		seen = append(seen, file.path)
 		data, err := os.ReadFile(file.path)
 		if err == nil {
-			keychain.add(parse(file.path, data, file.dockers))
+			keychain.add(parse(file.path, data, file.isDocker))
 		} else if file.ignore == nil || !file.ignore(err) {
 			keychain.add(config{}, fmt.Errorf("cannot read %s: %w", file.path, errors.Unwrap(err)))
 		}
@@ -60,9 +60,9 @@ func (k *Keychain) add(c config, err error) {
 }
 
 type file struct {
-	path    string
-	dockers bool
-	// ignore tells the errors that only mean that the user has no such file.
+	path     string
+	isDocker bool
+	// ignore is true of the errors that only mean that the user has no such file.
 	ignore func(error) bool
 }
 
@@ -70,7 +70,7 @@ type file struct {
 func files() (found []file) {
 	absent := func(err error) bool { return errors.Is(err, fs.ErrNotExist) }
 	if dir := directory("DOCKER_CONFIG", ".docker"); dir != "" {
-		found = append(found, file{path: filepath.Join(dir, "config.json"), dockers: true, ignore: absent})
+		found = append(found, file{path: filepath.Join(dir, "config.json"), isDocker: true, ignore: absent})
 	}
 	if path := os.Getenv("REGISTRY_AUTH_FILE"); path != "" {
 		found = append(found, file{path: filepath.Clean(path)})

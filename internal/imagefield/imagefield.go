@@ -13,7 +13,7 @@ import (
 	"github.com/imagevault/imagevault/internal/imageref"
 )
 
-// Image is an image that an object names, with the means to pull it that are named nearest to it.
+// Image is an image that an object names, with the nearest pull secrets and service account in the object.
 type Image struct {
 	// Name is the reference as it is written.
 	Name string
@@ -78,7 +78,7 @@ type finder struct {
 
 // scope is what a node inherits from those above it.
 type scope struct {
-	// access has no Name.
+	// access has the inherited pull secrets and service account, and no Name.
 	access     Image
 	parameters parameters
 	// key is that of the nearest mapping's entry.
@@ -130,7 +130,7 @@ func (f *finder) mapping(node *yaml.Node, in scope) {
 	}
 }
 
-// isIgnored is true for keys below which nothing asks for an image.
+// isIgnored is true for keys that never have an image to pull below them.
 func isIgnored(key string) bool {
 	switch key {
 	case "status", "labels", "annotations", "managedFields", "matchLabels", "nodeSelector", "description":
@@ -174,7 +174,7 @@ func (f *finder) containers(key string, value *yaml.Node, in scope) {
 	}
 }
 
-// imageField examines a key that is named like an image, wherever it is. It may as well name a disk or a picture.
+// imageField examines a key that is named like an image, wherever it is. Its value may also be a disk or a picture.
 func (f *finder) imageField(parent *yaml.Node, key string, value *yaml.Node, in scope) {
 	switch value.Kind {
 	case yaml.MappingNode:
@@ -257,7 +257,8 @@ func (f *finder) require(image *yaml.Node, in scope) {
 	}
 }
 
-// step takes the image of what may be a container. Text that is no reference is reported only if it was left unrendered.
+// step takes the image of what may be a container. Text that is not a reference is reported only if it has an
+// unrendered placeholder.
 func (f *finder) step(image *yaml.Node, in scope) {
 	switch {
 	case image == nil || !strings.ContainsAny(image.Value, "${"):

@@ -9,14 +9,14 @@ import (
 )
 
 const (
-	// maxNodes bounds the memory for one object, at a few megabytes. Only what can bear on images counts.
+	// maxNodes bounds the memory for one object, at a few megabytes. Only the fields that isNeeded accepts count.
 	maxNodes = 30_000
 	// maxText is more than the length of any valid image or name.
 	maxText = 1024
 )
 
 // ErrTooLarge is the error for an object with thousands of images.
-var ErrTooLarge = fmt.Errorf("the object has over %d fields that bear on images", maxNodes)
+var ErrTooLarge = fmt.Errorf("the object has over %d fields that may name images", maxNodes)
 
 // InJSON returns the images of an object from the API server, in their order and with repeats. All are valid
 // references: it leaves out placeholders, guesses and the object's status.

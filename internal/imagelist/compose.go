@@ -12,7 +12,8 @@ import (
 	"github.com/joho/godotenv"
 )
 
-// variable matches $NAME, ${NAME} and ${NAME:-text} with its kin. Of nested ones it matches the innermost.
+// variable matches $NAME, ${NAME}, and ${NAME:-text} with any of the operators -, + and ?. Of nested ones it matches
+// the innermost.
 var variable = regexp.MustCompile(`\$(\w+)|\$\{(\w+)(?:(:?)([-+?])([^${}]*))?\}`)
 
 const (

@@ -23,9 +23,9 @@ var (
 	errorLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 )
 
-var errNoObject = errors.New("this is no Kubernetes object: give a plain list a file of its own")
+var errNoObject = errors.New("this is not a Kubernetes object: give a plain list a file of its own")
 
-// readObjects gives each guess once, at its first place.
+// readObjects returns the images in YAML or JSON documents. It gives each guess once, at its first place.
 func readObjects(text string) (entries []Entry, _ error) {
 	linesBefore, documents := 0, 0
 	guessed := map[string]bool{}

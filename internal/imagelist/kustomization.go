@@ -28,7 +28,7 @@ func kustomizationIn(directory string) string {
 	return ""
 }
 
-// kustomization has the fields that bear on images. Nodes keep their lines.
+// kustomization has the fields that affect images. They are nodes, for their line numbers.
 type kustomization struct {
 	Resources      []yaml.Node `yaml:"resources"`
 	Bases          []yaml.Node `yaml:"bases"`
@@ -97,7 +97,7 @@ func loadKustomization(path string) (k kustomization, own []Entry) {
 		return k, own
 	}
 	if yaml.Unmarshal([]byte(text), &k) != nil {
-		own = append(own, Entry{File: path, Err: errors.New("it is no valid kustomization: kustomize build says why")})
+		own = append(own, Entry{File: path, Err: errors.New("it is not a valid kustomization: kustomize build says why")})
 	}
 	return k, own
 }
@@ -121,7 +121,7 @@ func (r *reader) include(from string, name yaml.Node, entries []Entry, isCompone
 	id := realPath(path)
 	switch {
 	case !isRegular(path):
-		warning := fmt.Sprintf("%.200q is not read, since it is no local file or kustomization: %s", name.Value, renderHint)
+		warning := fmt.Sprintf("%.200q is not read, since it is not a local file or kustomization: %s", name.Value, renderHint)
 		return append(entries, Entry{File: from, Line: name.Line, Warning: warning})
 	case r.open[id]:
 		return append(entries, Entry{File: from, Line: name.Line, Err: errors.New("the kustomization includes itself")})

@@ -89,7 +89,7 @@ func (r *reader) find(root string) (files []string, problems []Entry) {
 	return files, problems
 }
 
-// manifests reads a file that the user did not name, so it passes over one that is about something else.
+// manifests reads a file that the user did not name, so it skips one of an unknown format without an error.
 func (r *reader) manifests(path string) []Entry {
 	if r.exhausted() {
 		return nil

@@ -1,6 +1,6 @@
 // Package kustomize writes the images block that points manifests at restored images. It does no I/O.
 //
-// The block is shaped by three habits of kustomize. It compares names as text, so each spelling needs an entry. It
+// The block is shaped by three properties of kustomize. It compares names as text, so each spelling needs an entry. It
 // reads an entry's name as a regular expression, which any tag and digest may follow. And it applies each entry to the
 // result of those before it.
 package kustomize
@@ -30,7 +30,8 @@ type Plan struct {
 	moves []move
 	// stored has the references that the store has, by repository.
 	stored map[string][]imageref.Ref
-	// names are all the spellings of repositories that are known to be in manifests, or to get there.
+	// names has every spelling of the stored repositories and of their new names, to check that a pattern matches no
+	// other.
 	names []string
 }
 
@@ -64,7 +65,7 @@ func order(renamed map[string]string) (moves []move, err error) {
 	for _, from := range slices.Sorted(maps.Keys(renamed)) {
 		for to := renamed[from]; renamed[to] != ""; to = renamed[to] {
 			if chainLength[from]++; chainLength[from] > len(renamed) {
-				return nil, fmt.Errorf("%s takes the name of %s in a circle of renamings, which kustomize cannot follow", from, renamed[from])
+				return nil, fmt.Errorf("%s takes the name of %s in a cycle of renames, which kustomize cannot follow", from, renamed[from])
 			}
 		}
 		moves = append(moves, move{from, renamed[from]})

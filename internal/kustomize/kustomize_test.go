@@ -111,5 +111,5 @@ func TestAnOrdinaryBlockIsPlain(t *testing.T) {
 func TestASwapIsRefused(t *testing.T) {
 	a, b := parse(t, "a.test/app"), parse(t, "b.test/app")
 	_, err := kustomize.NewPlan(map[imageref.Ref]imageref.Ref{a: b, b: a}, nil)
-	assert.ErrorContains(t, err, "a.test/app takes the name of b.test/app in a circle")
+	assert.ErrorContains(t, err, "a.test/app takes the name of b.test/app in a cycle")
 }

@@ -35,7 +35,7 @@ func Decompress(stream io.Reader) (io.ReadCloser, error) {
 	return layer.Uncompressed()
 }
 
-// compressed is as much of a layer as it takes to decompress one.
+// compressed implements the one method of a layer that decompressing it needs.
 type compressed struct {
 	partial.CompressedLayer
 	stream io.Reader

@@ -62,7 +62,7 @@ func (g *Graph) Without(ctx context.Context, lacks func(blob digest.Digest) erro
 	})
 }
 
-// For returns what LoadPlatforms would load for the platforms, with the children that g does not have as Missing.
+// For narrows g to the platforms, as LoadPlatforms would. The wanted children that g does not have are Missing.
 func (g *Graph) For(ctx context.Context, platforms []string) (*Graph, error) {
 	return LoadPlatforms(ctx, g.Root, g.fetch, platforms, func(digest.Digest) bool { return false })
 }
@@ -133,8 +133,8 @@ func (g *Graph) CheckKeeps(omitted []digest.Digest) error {
 	return nil
 }
 
-// Needs reports whether the platform called name cannot do without a missing one: that is the very platform, or
-// none that is kept can take its place.
+// Needs reports whether a missing platform is required for the wanted platform called name. It is if it is that very
+// platform, or if name selects it and none of the kept ones.
 func Needs(name, missing string, kept []string) bool {
 	selected := func(platform string) bool { return runsOn(parsePlatform(platform), name) }
 	return missing == name || selected(missing) && !slices.ContainsFunc(kept, selected)

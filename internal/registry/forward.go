@@ -45,7 +45,7 @@ func (g *Registry) forward(w http.ResponseWriter, r *http.Request, req route, st
 	return failure
 }
 
-// pacedWriter gives each write the deadlines of a chunk of a download.
+// pacedWriter sends each write through the queue, so that a client that stalls is dropped as in a direct download.
 type pacedWriter struct {
 	http.ResponseWriter
 	queue *downloadQueue

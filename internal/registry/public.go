@@ -16,7 +16,7 @@ import (
 // errNotPublic is the one answer for all that is private or absent, so that it does not tell the two apart.
 var errNotPublic = &apiError{http.StatusNotFound, "NAME_UNKNOWN", "the store has no such public image"}
 
-// servePublic serves a request that has no login.
+// servePublic serves a request that has no valid credentials.
 func (g *Registry) servePublic(w http.ResponseWriter, r *http.Request, req route) error {
 	err := g.withStore(w, r, req, g.servePublicRoute)
 	if !errors.Is(err, errNotPublic) && !errors.Is(err, errNoRepository) && !errors.Is(err, store.ErrNotFound) {
@@ -67,8 +67,8 @@ func (g *Registry) servePublicRoute(w http.ResponseWriter, r *http.Request, req 
 	return serveManifest(w, r, s, repository, target.String())
 }
 
-// requirePublic returns nil if the repository's public part has something. The cache can only allow a request, since
-// the image may have been exported a moment ago.
+// requirePublic returns nil if has is true of the repository's public part. The cache can only allow a request, never
+// deny it, since the image may have been exported a moment ago.
 func (g *Registry) requirePublic(ctx context.Context, s *store.Store, repository imageref.Ref, has func(publicPart) bool) error {
 	if part, _ := g.public.get(repository); has(part) {
 		return nil
@@ -86,7 +86,7 @@ func (g *Registry) requirePublic(ctx context.Context, s *store.Store, repository
 	return nil
 }
 
-// publicTag returns the digest that a tag points to, if it did so in public.
+// publicTag returns the digest that a tag points to, if a public hold gave the tag that digest.
 func (g *Registry) publicTag(ctx context.Context, s *store.Store, repository imageref.Ref, tag string) (digest.Digest, error) {
 	tagged := repository
 	tagged.Tag = tag

@@ -21,7 +21,8 @@ const (
 	stallTimeout = 10 * time.Second
 )
 
-// downloadQueue limits the downloads of blobs that run at once. The others wait in the order of their arrival.
+// downloadQueue limits the downloads of blobs that run at once. The others wait in the order of their arrival. places
+// counts the running downloads, and room the memory of the waiting ones.
 type downloadQueue struct {
 	places, room *semaphore.Weighted
 	waiting      atomic.Int64

@@ -15,7 +15,7 @@ const (
 	// recheckInterval follows a check that failed.
 	recheckInterval = time.Second
 	checkTimeout    = 5 * time.Second
-	// toleratedFailures in a row leave the registry ready.
+	// toleratedFailures is how many checks may fail in a row while the registry stays ready.
 	toleratedFailures = 2
 )
 

@@ -26,7 +26,7 @@ type Config struct {
 	// Anonymous opens the whole store to anyone, and PasswordFile to the users in an htpasswd file.
 	Anonymous    bool
 	PasswordFile string
-	// PublicOnly lets anyone pull the images that needed no login at their source.
+	// PublicOnly lets anyone pull the images that needed no credentials at their source.
 	PublicOnly bool
 	// RescueKeyFile has the key that tickets are checked with.
 	RescueKeyFile string
@@ -45,7 +45,7 @@ type Registry struct {
 	rescueKey *watched[ticket.Key]
 	logWait   waiting.Observer
 	downloads *downloadQueue
-	// forwards has places of its own, so that a store that hangs cannot take those of this one.
+	// forwards is a separate queue, so that another store that hangs cannot block this one's downloads.
 	forwards *downloadQueue
 
 	opened      atomic.Pointer[store.Store]

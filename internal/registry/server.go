@@ -52,7 +52,7 @@ func (g *Registry) Serve(ctx context.Context, listener net.Listener) error {
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
 	defer cancel()
 	if server.Shutdown(grace) != nil {
-		g.config.Log.Warn("breaking off the downloads that are still running")
+		g.config.Log.Warn("ending the downloads that are still running")
 	}
 	return server.Close()
 }

@@ -96,7 +96,7 @@ func ParseImage(reference, d string) (imageref.Ref, digest.Digest, error) {
 	return ref, digest.Digest(d), nil
 }
 
-// Running is a digest that a node reported for a tag. Most have no other name.
+// Running converts a digest that a node reported for a tag. otherName is usually empty.
 func Running(d digest.Digest, otherName string) transfer.Running {
 	reported := transfer.Running{Digest: d}
 	reported.OtherName, _ = imageref.Parse(otherName)

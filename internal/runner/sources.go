@@ -14,7 +14,7 @@ import (
 	"github.com/imagevault/imagevault/internal/work"
 )
 
-// maxWait is short, because a Job that waits keeps a slot from other registries.
+// maxWait is short, because a Job that waits takes up a slot that another registry could use.
 const maxWait = 10 * time.Second
 
 // cloudTimeout is how long a cloud's token service may be silent.
@@ -33,7 +33,7 @@ func (s *Session) SourceClient(registries work.Registries) *source.Client {
 		PlainHTTP: func(host string) bool { return registries.Hosts[host].PlainHTTP },
 	})
 	client.Mirrors = mirrors
-	// A host with settings and no mirror may be a sidecar's.
+	// A loopback host that has settings but no mirror is contacted, since it may be a sidecar of the Job.
 	client.NodeLocal = func(host string) bool {
 		registry, listed := registries.Hosts[host]
 		return source.IsNodeLocal(host) && (!listed || len(registry.Mirrors) > 0)
@@ -69,8 +69,9 @@ func WithCredentials[T any](ctx context.Context, s *Session, registries work.Reg
 	return result, err
 }
 
-// maxPausedLogins leaves most of a report to the result. Further credentials meet the limit again in a later Job.
-const maxPausedLogins = 16
+// maxPausedCredentials limits the entries of a Pause, which leaves most of a report to the result. Further
+// credentials meet the rate limit again in a later Job.
+const maxPausedCredentials = 16
 
 // AddPause returns a Job's pause, which may be nil, with an image's credentials added if the error says that its
 // registry has limited their rate. All images of a Job are of one registry.
@@ -82,7 +83,7 @@ func AddPause(pause *work.Pause, ref imageref.Ref, loginID string, err error) *w
 	pause = cmp.Or(pause, &work.Pause{Host: ref.Host, Logins: map[string]int{}})
 	login := cmp.Or(loginID, work.Anonymous)
 	seconds := max(int(time.Until(until).Seconds())+1, 1)
-	if earlier, listed := pause.Logins[login]; listed || len(pause.Logins) < maxPausedLogins {
+	if earlier, listed := pause.Logins[login]; listed || len(pause.Logins) < maxPausedCredentials {
 		pause.Logins[login] = max(earlier, seconds)
 		pause.Seconds = max(pause.Seconds, seconds)
 	}

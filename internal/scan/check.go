@@ -15,9 +15,9 @@ import (
 )
 
 type checker struct {
-	registries *source.Client
-	logins     *logins
-	sizes      sizes
+	registries  *source.Client
+	credentials *credentialFinder
+	sizes       sizes
 }
 
 type result struct {
@@ -26,7 +26,8 @@ type result struct {
 	unmeasured, metered bool
 }
 
-// answer is what a registry says about a tag or a digest. It has either a digest, or lacks, or a reason for doubt.
+// answer is what a registry says about a tag or a digest. It has a digest if the registry has the image, lacks if it
+// does not, and otherwise the reason why that is unknown.
 type answer struct {
 	digest          string
 	lacks           bool
@@ -104,13 +105,14 @@ func (c *checker) checkRegistry(ctx context.Context, u *use, r *result) (strande
 	return stranded
 }
 
-// ask tries without a login first, so that a public image needs no Secret to be read and no credential helper to be run.
+// ask tries without credentials first, so that a public image needs no Secret to be read and no credential helper to
+// be run.
 func (c *checker) ask(ctx context.Context, ref imageref.Ref, u *use) answer {
 	found, err := c.registries.Find(ctx, ref, nil)
 	var credentials []distribution.Credential
 	var unreadable string
 	if err == nil && found.Metered() || err != nil && fault.ReasonOf(err) != distribution.Unreachable {
-		if credentials, unreadable = c.logins.lookUp(ctx, u); len(credentials) > 0 {
+		if credentials, unreadable = c.credentials.lookUp(ctx, u); len(credentials) > 0 {
 			found, err = c.registries.Find(ctx, ref, credentials)
 		}
 	}
@@ -118,18 +120,19 @@ func (c *checker) ask(ctx context.Context, ref imageref.Ref, u *use) answer {
 	case err == nil:
 		return c.measure(ctx, ref, found)
 	case len(credentials) == 0 && unreadable != "" && (reason == distribution.NotFound || reason == distribution.Unauthorized):
-		// Some registries answer "not found" to strangers.
-		return answer{reason: ReasonNoLogin, message: fmt.Sprintf("%s does not show it without a login, and %s cannot be read", ref.Host, unreadable)}
+		// Some registries answer "not found" to anonymous requests.
+		return answer{reason: ReasonNoLogin, message: fmt.Sprintf("%s does not show it without credentials, and %s cannot be read", ref.Host, unreadable)}
 	case reason == distribution.NotFound:
 		return answer{lacks: true}
 	case reason == distribution.Unauthorized && len(credentials) == 0:
-		return answer{reason: ReasonNoLogin, message: ref.Host + " wants a login, and neither a pull secret nor your Docker config has one"}
+		return answer{reason: ReasonNoLogin, message: ref.Host + " requires credentials, and neither a pull secret nor your Docker config has any"}
 	default:
 		return answer{reason: string(reason), message: err.Error()}
 	}
 }
 
-// measure leaves a pull quota to the nodes, and to the backup that follows a scan.
+// measure adds an image to the sizes. It skips one whose registry has a pull quota, which is left to the nodes and to
+// the backup that follows a scan.
 func (c *checker) measure(ctx context.Context, ref imageref.Ref, found source.Found) answer {
 	if found.Metered() {
 		return answer{digest: found.Digest.String(), metered: true}

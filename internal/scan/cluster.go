@@ -25,9 +25,10 @@ type use struct {
 	invalid error
 	// workloads has the objects that name it. pods has pods, or their owners, and is shown only if there is no other.
 	workloads, pods sets.Set[string]
-	// secrets and accounts may have a login for it.
+	// secrets and accounts may have credentials for it.
 	secrets, accounts sets.Set[client.ObjectKey]
-	// nodes run it. Of those, sideLoaded did not pull it, and pulled has the others by the digest that they report for its tag.
+	// nodes are the nodes that run it. sideLoaded has those that did not pull it, and pulled has the others by the
+	// digest that they report for its tag.
 	nodes, sideLoaded sets.Set[string]
 	pulled            map[digest.Digest]sets.Set[string]
 }
@@ -168,7 +169,7 @@ func (all uses) addRuns(pod *corev1.Pod) {
 }
 
 func (u *use) addRun(pod *corev1.Pod, status *corev1.ContainerStatus) {
-	// An API server that does not count a pod's generations leaves no better guess than that the pod is unchanged.
+	// If the API server does not count a pod's generations, assume that the pod is unchanged.
 	if u.invalid != nil || !workload.Describes(status, u.ref, max(pod.Generation, 1)) {
 		return
 	}

@@ -28,7 +28,7 @@ const (
 	OnlyOnNodes State = "OnlyOnNodes"
 	// Lost means that its registry lacks it, and that no node runs it.
 	Lost State = "Lost"
-	// Unchecked means that its registry gave no answer that tells.
+	// Unchecked means that its registry gave no conclusive answer.
 	Unchecked State = "Unchecked"
 	// Invalid means that the kubelet would refuse the reference.
 	Invalid State = "Invalid"
@@ -39,7 +39,7 @@ const (
 	ReasonSideLoaded = "SideLoaded"
 	// ReasonDigestDeleted means that the tag has moved, and that the registry has lost a digest that still runs.
 	ReasonDigestDeleted = "DigestDeleted"
-	// ReasonNoLogin means that the registry does not show the image to strangers, and that no login is at hand.
+	// ReasonNoLogin means that the registry requires credentials for the image, and that none were found.
 	ReasonNoLogin = "NoLogin"
 )
 
@@ -93,8 +93,8 @@ type Options struct {
 	// Namespace is empty for the whole cluster.
 	Namespace  string
 	Registries *source.Client
-	// Logins returns the user's own credentials, which are tried after the workloads' pull secrets.
-	Logins func(context.Context, imageref.Ref) []distribution.Credential
+	// Credentials returns the user's own credentials, which are tried after the workloads' pull secrets.
+	Credentials func(context.Context, imageref.Ref) []distribution.Credential
 	// Started is told the number of images once the cluster is read. Checked is called for each, concurrently.
 	Started func(images int)
 	Checked func()
@@ -108,7 +108,7 @@ func Run(ctx context.Context, options Options) (*Report, error) {
 	}
 	names := slices.Sorted(maps.Keys(uses))
 	options.Started(len(names))
-	c := checker{registries: options.Registries, logins: &logins{cluster: options.Cluster, own: options.Logins}}
+	c := checker{registries: options.Registries, credentials: &credentialFinder{cluster: options.Cluster, own: options.Credentials}}
 	results := make([]result, len(names))
 	transfer.EachExport(ctx, names, func(i int, name string) {
 		results[i] = c.check(ctx, name, uses[name])

@@ -41,7 +41,7 @@ type fixture struct {
 	*kubetest.Server
 	t                        *testing.T
 	namespace, host, storage string
-	login                    []distribution.Credential
+	credentials              []distribution.Credential
 }
 
 func newFixture(t *testing.T) *fixture {
@@ -59,8 +59,8 @@ func (f *fixture) scan(cluster client.Reader) *Report {
 	var started, checked atomic.Int64
 	report, err := Run(f.t.Context(), Options{
 		Cluster: cluster, Namespace: f.namespace, Registries: registries(),
-		Logins:  func(context.Context, imageref.Ref) []distribution.Credential { return f.login },
-		Started: func(images int) { started.Store(int64(images)) }, Checked: func() { checked.Add(1) },
+		Credentials: func(context.Context, imageref.Ref) []distribution.Credential { return f.credentials },
+		Started:     func(images int) { started.Store(int64(images)) }, Checked: func() { checked.Add(1) },
 	})
 	require.NoError(f.t, err)
 	require.Equal(f.t, started.Load(), checked.Load())
@@ -223,7 +223,7 @@ func TestScanSpendsNothingOfAPullQuota(t *testing.T) {
 	assert.Equal(t, []int64{0, 1, 1, 1000}, []int64{report.Bytes, int64(report.Unmeasured), int64(report.Metered), report.UnmeasuredBytes})
 }
 
-func TestScanUsesTheLoginsThatItMayRead(t *testing.T) {
+func TestScanUsesTheCredentialsThatItMayRead(t *testing.T) {
 	f := newFixture(t)
 	// Strangers get no hint that the repository "hidden" exists.
 	private := f.front(func(w http.ResponseWriter, r *http.Request) bool {
@@ -261,12 +261,12 @@ func TestScanUsesTheLoginsThatItMayRead(t *testing.T) {
 
 	viewer := f.userWhoMayList("pods", "cronjobs")
 	report := f.scan(viewer)
-	assert.Len(t, report.In(Unchecked), 5, "nothing is called lost for want of a login")
+	assert.Len(t, report.In(Unchecked), 5, "nothing is called lost for lack of credentials")
 	assert.Contains(t, report.Images[0].Message, "ServiceAccount "+f.namespace+"/puller cannot be read")
 	require.Len(t, report.Unread, 4)
 	assert.True(t, report.Unread[0].Forbidden)
 
-	f.login = []distribution.Credential{{Username: "me", Password: "right"}}
+	f.credentials = []distribution.Credential{{Username: "me", Password: "right"}}
 	assert.Len(t, f.scan(viewer).In(Available), 4)
 }
 

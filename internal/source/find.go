@@ -20,8 +20,8 @@ type Found struct {
 // Metered reports whether downloads of manifests count against a pull quota.
 func (f Found) Metered() bool { return f.api.Quota.Known() }
 
-// Find is like Resolve, but downloads no manifest unless the registry gives no clear answer to HEAD. The error is
-// NotFound only if no answer leaves room for doubt.
+// Find is like Resolve, but uses HEAD, and downloads the manifest only if that gives no digest. The error is NotFound
+// only if the image is certainly absent from the registry and all its mirrors.
 func (c *Client) Find(ctx context.Context, ref imageref.Ref, credentials []distribution.Credential) (Found, error) {
 	var failure error
 	for _, at := range c.accesses(ref, credentials) {
@@ -29,7 +29,8 @@ func (c *Client) Find(ctx context.Context, ref imageref.Ref, credentials []distr
 		if err == nil {
 			return found, nil
 		}
-		// Some registries answer "not found" to strangers, which must not hide that they refused a login.
+		// Some registries answer "not found" to anonymous requests, which must not hide that they refused the
+		// credentials.
 		if failure == nil || at.Credential != (distribution.Credential{}) || fault.ReasonOf(err) != distribution.NotFound {
 			failure = lessConclusive(failure, err)
 		}

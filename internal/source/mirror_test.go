@@ -12,11 +12,11 @@ import (
 	"github.com/imagevault/imagevault/internal/source"
 )
 
-func TestMirrorComesFirstWithItsOwnLogin(t *testing.T) {
+func TestMirrorComesFirstWithItsOwnCredentials(t *testing.T) {
 	origin := appAt(servePlain(t, func(http.ResponseWriter, *http.Request) { t.Error("the origin was asked") }))
 	mirror := servePlain(t, func(w http.ResponseWriter, r *http.Request) {
 		user, _, _ := r.BasicAuth()
-		assert.NotEqual(t, badCredential.Username, user, "that login is the origin's")
+		assert.NotEqual(t, badCredential.Username, user, "those credentials are the origin's")
 		if user != goodCredential.Username {
 			w.Header().Set("WWW-Authenticate", `Basic realm="mirror"`)
 			w.WriteHeader(http.StatusUnauthorized)

@@ -101,7 +101,7 @@ func TestExportsLeaveAFifthOfTheQuota(t *testing.T) {
 	}
 }
 
-func TestOneLoginsLimitHoldsBackNoOther(t *testing.T) {
+func TestOneAccountsLimitHoldsBackNoOther(t *testing.T) {
 	server := servePlain(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") == "Bearer for-"+badCredential.Username {
 			tooMany(w, "1200")

@@ -13,7 +13,8 @@ import (
 	"github.com/imagevault/imagevault/internal/manifest"
 )
 
-// discoveryTimeout keeps a slow proxy cache from being waited for twice.
+// discoveryTimeout limits the HEAD request that learns a registry's quota. Otherwise a slow proxy cache would be
+// waited for twice.
 const discoveryTimeout = 5 * time.Second
 
 // Image is what a reference resolves to now: its top manifest, and the repository opened with the credential that
@@ -106,7 +107,7 @@ func (c *Client) resolveAt(ctx context.Context, at distribution.Access, ref imag
 		err = cmp.Or(refusal, err)
 	}
 	if fault.ReasonOf(err) == distribution.Unauthorized {
-		err = fmt.Errorf("%w (logins tried: %d)", err, len(credentials))
+		err = fmt.Errorf("%w (credentials tried: %d)", err, len(credentials))
 	}
 	return nil, err
 }

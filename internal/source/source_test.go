@@ -73,23 +73,23 @@ func withTokens(users ...string) http.HandlerFunc {
 	}
 }
 
-func TestLoginsAreTriedInTurnAndPublicMeansAnonymous(t *testing.T) {
+func TestCredentialsAreTriedInTurnAndPublicMeansAnonymous(t *testing.T) {
 	for name, c := range map[string]struct {
 		registry    http.HandlerFunc
 		credentials []distribution.Credential
 		public      bool
 	}{
-		"second login works": {withTokens("good"), []distribution.Credential{badCredential, goodCredential}, false},
-		"no login needed":    {withTokens(""), nil, true},
-		"login not needed":   {withTokens("good", ""), []distribution.Credential{goodCredential}, true},
-		"first login is called malformed": {func(w http.ResponseWriter, r *http.Request) {
+		"second credential works": {withTokens("good"), []distribution.Credential{badCredential, goodCredential}, false},
+		"no credential needed":    {withTokens(""), nil, true},
+		"credential not needed":   {withTokens("good", ""), []distribution.Credential{goodCredential}, true},
+		"first credential is called malformed": {func(w http.ResponseWriter, r *http.Request) {
 			if user, _, _ := r.BasicAuth(); user == badCredential.Username {
 				w.WriteHeader(http.StatusBadRequest)
 			} else {
 				withTokens("good")(w, r)
 			}
 		}, []distribution.Credential{badCredential, goodCredential}, false},
-		"stale login on public": {withTokens(""), []distribution.Credential{badCredential}, true},
+		"stale credential on public": {withTokens(""), []distribution.Credential{badCredential}, true},
 	} {
 		image, err := resolve(t, c.registry, c.credentials...)
 		require.NoError(t, err, name)

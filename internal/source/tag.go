@@ -12,8 +12,8 @@ import (
 )
 
 // TagDeleted reports whether a tag is gone from its registry and all its mirrors, while the digest that it had is
-// still there. That takes a credential which sees the digest and not the tag, since some registries answer "not found"
-// to strangers. It uses no pull quota, and is false if in doubt.
+// still there. The same credential must see the digest and not the tag, since some registries answer "not found" to
+// those without access. It uses no pull quota, and is false if in doubt.
 func (c *Client) TagDeleted(ctx context.Context, ref imageref.Ref, d digest.Digest, credentials []distribution.Credential) (deleted bool) {
 	if ref.Digest != "" { // a runtime pulls by the digest, and ignores the tag
 		return false

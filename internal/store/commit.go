@@ -58,7 +58,7 @@ func (w *Writer) Commit(ctx context.Context, ref imageref.Ref, image Image, hold
 	return c.hold, nil
 }
 
-// atOnce runs two calls in the time of one, and prefers the error of the first.
+// atOnce runs two functions concurrently. If both fail, it returns the error of the first.
 func atOnce(first, second func() error) error {
 	secondErr := make(chan error, 1)
 	go func() { secondErr <- second() }()
@@ -118,7 +118,7 @@ func referrerLists(attached []Attached) (lists []Attached, err error) {
 	return lists, nil
 }
 
-// survey checks that the store still has the blobs, and finds out what it has of the rest.
+// survey checks that the store still has the blobs, and finds out which of the links and records exist.
 func (c *commit) survey(ctx context.Context) error {
 	return atOnce(
 		func() error { return c.writer.checkBlobs(ctx, c.hold.Reference, c.contents.Blobs) },

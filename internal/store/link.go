@@ -16,7 +16,7 @@ func (w *Writer) Link(ctx context.Context, ref imageref.Ref, d digest.Digest) er
 	if err := w.store.backend.Put(ctx, layout.BlobLink(ref, d), []byte(d)); err != nil {
 		return err
 	}
-	w.store.sightings.add(w.linkSighting(ref, d))
+	w.store.recent.add(w.seenLink(ref, d))
 	return nil
 }
 

@@ -28,7 +28,8 @@ func (s *Store) Manifest(ctx context.Context, ref imageref.Ref, d digest.Digest)
 	return s.UnlinkedManifest(ctx, d)
 }
 
-// UnlinkedManifest is Manifest without a repository. It is no proof that anyone may read the manifest.
+// UnlinkedManifest reads a manifest without checking that a repository links to it. The caller must check that its
+// user may read the manifest.
 func (s *Store) UnlinkedManifest(ctx context.Context, d digest.Digest) (*manifest.Manifest, error) {
 	body, err := objects.Read(ctx, s.backend, layout.Blob(d))
 	if err != nil {

@@ -33,14 +33,14 @@ type Store struct {
 	writers *lease.Writers
 	// origins caches the keys of the origins that this process has recorded. What an origin says stays
 	// true even if a prune deletes the object.
-	origins   sync.Map
-	sightings sightings
+	origins sync.Map
+	recent  recentObjects
 }
 
 func newStore(b backend.Backend, id string) *Store {
 	return &Store{
 		backend: b, id: id, buffers: newBuffers(), damage: &DamageMarks{backend: b}, writers: lease.NewWriters(b),
-		sightings: sightings{times: map[sighting]time.Time{}},
+		recent: recentObjects{times: map[seenObject]time.Time{}},
 	}
 }
 

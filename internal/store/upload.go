@@ -74,7 +74,7 @@ func (w *Writer) stored(ctx context.Context, blob ocispec.Descriptor) error {
 	if err := w.store.damage.MarkRepaired(ctx, blob.Digest); err != nil {
 		return err
 	}
-	w.store.sightings.add(w.blobSighting(blob))
+	w.store.recent.add(w.seenBlob(blob))
 	return nil
 }
 

@@ -58,7 +58,8 @@ type upload struct {
 	sent     bool
 	// noChunks is set once the registry has refused a chunk.
 	noChunks bool
-	// contentErr is kept apart, because the HTTP client would pass it off as the registry's.
+	// contentErr is the first error from reading the blob. It is kept here, because the HTTP client would report it
+	// as a failure of the registry.
 	contentErr atomic.Pointer[error]
 }
 
@@ -144,7 +145,8 @@ func (u *upload) contentFailed(err error) error {
 	return err
 }
 
-// checkContent reads the blob to its end, which a request does not wait for.
+// checkContent reads the blob to its end, so that a digest mismatch in the store shows in contentErr. A request stops
+// reading before that.
 func (u *upload) checkContent() {
 	if body, err := u.open(); err == nil {
 		defer body.Close()

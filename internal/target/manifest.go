@@ -34,19 +34,20 @@ func (r *Repository) PushManifest(ctx context.Context, m *manifest.Manifest, tag
 	}
 	name := cmp.Or(tag, m.Digest.String())
 	before, err := r.Resolve(ctx, name)
-	if err != nil || Names(before, m) {
+	if err != nil || IsDigestOf(before, m) {
 		return err
 	}
 	if _, err = r.put(ctx, m, name); !refused(err) || tag == "" {
 		return err
 	}
 	// An immutable tag also refuses the repetition of a request whose answer was lost.
-	if after, _ := r.Resolve(ctx, tag); Names(after, m) {
+	if after, _ := r.Resolve(ctx, tag); IsDigestOf(after, m) {
 		return nil
 	}
-	// Registries refuse to move a tag with all kinds of status. It is the tag if they take the manifest without it.
+	// Registries refuse to move a tag with all kinds of status. If the manifest is accepted by digest, the tag was
+	// the cause.
 	if before != "" && r.PushManifest(ctx, m, "") == nil {
-		return ImmutableTag.Errorf("%s does not let the tag %s:%s move from %s (%s), so it is immutable or this login may not overwrite: "+
+		return ImmutableTag.Errorf("%s does not let the tag %s:%s move from %s (%s), so it is immutable or these credentials may not overwrite it: "+
 			"delete the tag there, or restore under another name", r.api.Host, r.api.Path, tag, before, distribution.RefusalOf(err))
 	}
 	return err
@@ -73,8 +74,8 @@ func (r *Repository) Resolve(ctx context.Context, name string) (digest.Digest, e
 	return answer.Digest(), err
 }
 
-// Names reports whether d is a digest of the manifest, by any algorithm.
-func Names(d digest.Digest, m *manifest.Manifest) bool {
+// IsDigestOf reports whether d is a digest of the manifest, by any algorithm.
+func IsDigestOf(d digest.Digest, m *manifest.Manifest) bool {
 	return d != "" && d.Algorithm().FromBytes(m.Body) == d
 }
 
@@ -90,7 +91,7 @@ func (r *Repository) put(ctx context.Context, m *manifest.Manifest, name string)
 		answer, err = r.api.Send(ctx, request)
 		refusal := distribution.RefusalOf(err)
 		switch {
-		case err == nil && answer.Digest() != "" && !Names(answer.Digest(), m):
+		case err == nil && answer.Digest() != "" && !IsDigestOf(answer.Digest(), m):
 			return manifest.DigestMismatch.Errorf("%s stored manifest %s as %s: restore to a registry that keeps manifests as they are", r.api.Host, m.Digest, answer.Digest())
 		case err == nil && answer.Status == http.StatusOK && answer.Digest() == "":
 			return distribution.RegistryError.Errorf("%s answered HTTP 200 for %s, and not 201: check that it is a registry, and not a sign-in page", r.api.Host, request.Subject)

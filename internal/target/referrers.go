@@ -36,7 +36,7 @@ func (r *Repository) fallbackList(ctx context.Context, subject digest.Digest, ta
 	}
 	list, err := manifest.Parse(digest.FromBytes(answer.Body), answer.Body)
 	if err != nil || list.Config != nil {
-		return nil, distribution.RegistryError.Errorf("the tag %s/%s:%s is no list of referrers, and was left alone: delete it there", r.api.Host, r.api.Path, tag)
+		return nil, distribution.RegistryError.Errorf("the tag %s/%s:%s is not a list of referrers, and was left alone: delete it there", r.api.Host, r.api.Path, tag)
 	}
 	return list, nil
 }

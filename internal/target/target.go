@@ -11,7 +11,7 @@ import (
 	"github.com/imagevault/imagevault/internal/httpx"
 )
 
-// pushTimeout is long because a registry is silent while it files a large layer.
+// pushTimeout is long because a registry sends nothing while it commits a large layer.
 const pushTimeout = 5 * time.Minute
 
 // Client pushes to registries for one command.
@@ -39,9 +39,9 @@ func (c *Client) Open(ctx context.Context, host, path string, credential distrib
 	return &Repository{api, limit.(*bodyLimit)}, err
 }
 
-// refused reports whether the registry has answered with an error that a repetition would get again. For a
-// look-up, that counts as absence: registries refuse in many ways to speak of a repository that is yet to be
-// pushed to, and the push then meets the real cause, if there is one.
+// refused reports whether the registry has answered with an error that a retry would get again. For a look-up, that
+// counts as absence, because registries answer with all kinds of status for a repository that does not exist yet. If
+// there is a real problem, the push reports it.
 func refused(err error) bool {
 	status := distribution.RefusalOf(err).Status
 	return status != 0 && status != http.StatusRequestTimeout && (status < http.StatusInternalServerError || status == http.StatusNotImplemented)

@@ -79,7 +79,8 @@ func (e *Exporter) copyOrFallBack(ctx context.Context, ref imageref.Ref, image *
 			return whole, originErr
 		}
 	}
-	// The mirror's part is all that nodes can pull, but the rest is worth another try unless the registry lacks it too.
+	// The export has the mirror's part, which is all that nodes can pull. Report the registry's error so that the
+	// rest is tried again, unless the registry lacks it too.
 	if reason := fault.ReasonOf(originErr); err == nil && reason != distribution.NotFound && reason != distribution.NodeLocal {
 		exported.SourceError = originErr
 	}

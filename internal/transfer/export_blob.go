@@ -64,9 +64,9 @@ func (e *imageExport) linkIfProved(ctx context.Context, blob ocispec.Descriptor)
 	return true, nil
 }
 
-// lockBlob reports whether a blob is stored. If it is not, it is the blob's turn to be downloaded, and the caller
-// holds its lock until it calls done. Other images that need the blob wait and then check for themselves, so they
-// share the download but never its failure.
+// lockBlob reports whether a blob is stored. If it is not, lockBlob waits until the pacer allows its download, and
+// the caller holds the blob's lock until it calls done. Other images that need the blob wait and then check the
+// store, so they download it themselves only if this download failed.
 func (e *imageExport) lockBlob(ctx context.Context, blob ocispec.Descriptor) (stored bool, done func(), err error) {
 	for {
 		unlock, err := e.blobLocks.lock(ctx, blob.Digest.String())

@@ -32,7 +32,7 @@ func TestNewImageReadsBackNothingButItsConfig(t *testing.T) {
 }
 
 // trickling sends a blob that has one of the digests a byte at a time, until hurry is closed.
-func trickling(layers map[string][]byte, begun *atomic.Int64, hurry <-chan struct{}) habit {
+func trickling(layers map[string][]byte, begun *atomic.Int64, hurry <-chan struct{}) quirk {
 	return func(w http.ResponseWriter, r *http.Request) bool {
 		_, hex, _ := strings.Cut(r.URL.Path, "/blobs/sha256:")
 		data := layers[hex]
@@ -73,7 +73,7 @@ func TestLayersTakeTurnsOnASlowLink(t *testing.T) {
 	lab.Push(t, upstream(t).Host+"/four-layers:v1", image)
 	var begun atomic.Int64
 	hurry := make(chan struct{})
-	slow := withHabit(t, trickling(layers, &begun, hurry))
+	slow := withQuirk(t, trickling(layers, &begun, hurry))
 	v := directoryVault(t)
 	exporter := v.exporter("prod")
 

@@ -35,7 +35,7 @@ func (e *imageExport) run(ctx context.Context, fetch manifest.Fetch) (Exported, 
 	// Read the earlier hold lazily: unless it decides which children to load, that overlaps with the blobs.
 	earlier := sync.OnceValues(func() (store.Hold, error) { return e.Store.Held(ctx, e.ref, e.from.Top().Digest, e.Holder) })
 	lacking := &gaps{image: e.from, piecemeal: e.origin == nil}
-	graph, err := manifest.LoadPlatforms(ctx, e.from.Top(), lacking.tolerate(fetch), e.Platforms, func(child digest.Digest) bool {
+	graph, err := manifest.LoadPlatforms(ctx, e.from.Top(), lacking.skipMissing(fetch), e.Platforms, func(child digest.Digest) bool {
 		held, _ := earlier() // an error ends the export below
 		return held.Digest != "" && !slices.Contains(held.Omitted, child)
 	})

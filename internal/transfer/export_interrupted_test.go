@@ -72,7 +72,7 @@ func TestInterruptedExportLosesOnlyUnfinishedBlobs(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, v *vault) {
 		ctx, interrupt := context.WithCancel(t.Context())
 		defer interrupt()
-		host, _ := unlucky(t, unfinishedHex, func(n int64, w http.ResponseWriter, r *http.Request, registry http.Handler) {
+		host, _ := interceptDownloads(t, unfinishedHex, func(n int64, w http.ResponseWriter, r *http.Request, registry http.Handler) {
 			if n == 2 {
 				assert.Eventually(t, func() bool {
 					return slices.ContainsFunc(v.puts.matching(finishedHex, "/_layers/"), func(link string) bool {

@@ -29,8 +29,8 @@ const (
 	threeParts = 17 * mib
 )
 
-// mishap answers the nth download of a layer, counted from 1. The registry is there to be asked.
-type mishap func(n int64, w http.ResponseWriter, r *http.Request, registry http.Handler)
+// downloadHandler answers the nth download of a layer, counted from 1. The registry is there to be asked.
+type downloadHandler func(n int64, w http.ResponseWriter, r *http.Request, registry http.Handler)
 
 func upstreamProxy(t *testing.T) http.Handler { return proxyFor(upstream(t).Host) }
 
@@ -44,8 +44,8 @@ func serve(t *testing.T, handler http.HandlerFunc) (host string) {
 	return server.Listener.Addr().String()
 }
 
-// unlucky returns another host for the upstream registry, and its count of the layer's downloads.
-func unlucky(t *testing.T, hex string, answer mishap) (string, *atomic.Int64) {
+// interceptDownloads returns another host for the upstream registry, and its count of the layer's downloads.
+func interceptDownloads(t *testing.T, hex string, answer downloadHandler) (string, *atomic.Int64) {
 	registry, downloads := upstreamProxy(t), new(atomic.Int64)
 	return serve(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet && strings.HasSuffix(r.URL.Path, hex) {
@@ -90,7 +90,7 @@ func TestDownloadsSurvive(t *testing.T) {
 	layer, hex := randomLayer(t, threeParts)
 	pushWith(t, "/survivor:v1", layer)
 	for name, c := range map[string]struct {
-		answer mishap
+		answer downloadHandler
 		// downloads is zero where the layer starts again, after however many ranges were under way.
 		downloads int64
 	}{
@@ -133,7 +133,7 @@ func TestDownloadsSurvive(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			host, downloads := unlucky(t, hex, c.answer)
+			host, downloads := interceptDownloads(t, hex, c.answer)
 			exporter := impatientExporter(directoryVault(t))
 			_, err := exporter.Export(t.Context(), parse(t, host+"/survivor:v1"), nil)
 			require.NoError(t, err)
@@ -148,7 +148,7 @@ func TestDownloadsSurvive(t *testing.T) {
 func TestDownloadThatNeverAdvancesFails(t *testing.T) {
 	layer, hex := randomLayer(t, mib)
 	pushWith(t, "/hopeless:v1", layer)
-	host, downloads := unlucky(t, hex, func(_ int64, w http.ResponseWriter, r *http.Request, registry http.Handler) {
+	host, downloads := interceptDownloads(t, hex, func(_ int64, w http.ResponseWriter, r *http.Request, registry http.Handler) {
 		registry.ServeHTTP(cutAfter(1000, w), withoutRange(r))
 	})
 	v := directoryVault(t)
@@ -164,7 +164,7 @@ func TestRangesAreFetchedAtOnce(t *testing.T) {
 	layer, hex := randomLayer(t, threeParts)
 	pushWith(t, "/parallel:v1", layer)
 	allAsked := make(chan struct{})
-	host, _ := unlucky(t, hex, func(n int64, w http.ResponseWriter, r *http.Request, registry http.Handler) {
+	host, _ := interceptDownloads(t, hex, func(n int64, w http.ResponseWriter, r *http.Request, registry http.Handler) {
 		if n == 3 {
 			close(allAsked)
 		}

@@ -51,7 +51,7 @@ func TestForeignLayers(t *testing.T) {
 
 	exported, err := export("/windows", vendor.URL+"/gone", "http://u:p@"+vendor.Listener.Addr().String()+"/base")
 	require.NoError(t, err)
-	assert.Equal(t, []string{"/gone ", "/base "}, requests.matching(), "no login is sent")
+	assert.Equal(t, []string{"/gone ", "/base "}, requests.matching(), "no credentials are sent")
 	stored := "/" + layout.Repository(exported.Reference) + ":v1"
 	assert.EqualValues(t, exported.Digest, pullArtifact(t, v.serve().Host+stored))
 

@@ -16,10 +16,11 @@ import (
 	"github.com/imagevault/imagevault/internal/store"
 )
 
-// gaps collects what a source lacks of one index, so that the rest can be stored.
+// gaps collects the manifests and blobs that a source lacks of one index, so that the rest can be stored.
 type gaps struct {
 	image source.Content
-	// piecemeal is set if another source may have the rest, so that even a part of a single image is worth storing.
+	// piecemeal is set for an import. Another source may have the rest, so even a part of a single image is worth
+	// storing.
 	piecemeal bool
 	blobs     sync.Map // digest → the registry's error
 	// refused is set if the registry said "forbidden" in place of "not found".
@@ -40,19 +41,19 @@ func (g *gaps) isGap(err error) bool {
 
 func forbidden(err error) bool { return distribution.RefusalOf(err).Status == http.StatusForbidden }
 
-// confirmed repeats a read that was forbidden. An expired link or a CDN's filter gives a 403 too, and a part that
+// retryIfForbidden repeats a read that was forbidden. An expired link or a CDN's filter gives a 403 too, and a part that
 // counts as missing is not tried again.
-func confirmed(read func() error) error {
+func retryIfForbidden(read func() error) error {
 	if err := read(); !forbidden(err) {
 		return err
 	}
 	return read()
 }
 
-// tolerate returns a Fetch that goes on without the manifests that the registry lacks.
-func (g *gaps) tolerate(fetch manifest.Fetch) manifest.Fetch {
+// skipMissing returns a Fetch that goes on without the manifests that the registry lacks.
+func (g *gaps) skipMissing(fetch manifest.Fetch) manifest.Fetch {
 	return func(ctx context.Context, d digest.Digest) (m *manifest.Manifest, err error) {
-		err = confirmed(func() error {
+		err = retryIfForbidden(func() error {
 			m, err = fetch(ctx, d)
 			return err
 		})
@@ -66,7 +67,7 @@ func (g *gaps) tolerate(fetch manifest.Fetch) manifest.Fetch {
 // copyBlobs exports the graph's blobs, and notes those that the registry lacks.
 func (g *gaps) copyBlobs(ctx context.Context, export *imageExport, graph *manifest.Graph) error {
 	return eachBlob(ctx, graph.Blobs, func(ctx context.Context, blob ocispec.Descriptor) error {
-		err := confirmed(func() error { return export.blob(ctx, blob) })
+		err := retryIfForbidden(func() error { return export.blob(ctx, blob) })
 		if g.isGap(err) {
 			g.blobs.Store(blob.Digest, err)
 			return nil
@@ -87,7 +88,7 @@ func (g *gaps) remainder(ctx context.Context, graph *manifest.Graph, platforms [
 	if err != nil {
 		return nil, err
 	}
-	// Credentials that have expired are refused in the same words, but no longer read the index either.
+	// Expired credentials get a 403 too. Read the index again, which fails in that case.
 	if g.refused.Load() {
 		if _, err := g.image.Manifest(ctx, graph.Root.Digest); err != nil {
 			return nil, err

@@ -22,14 +22,14 @@ import (
 	"github.com/imagevault/imagevault/test/lab"
 )
 
-// holey is a front that answers with an error for some digests.
-type holey struct {
+// withGaps is a front that answers with an error for some digests.
+type withGaps struct {
 	*front
 	statuses sync.Map // digest → HTTP status
 }
 
-func newHoley(t *testing.T, status int, digests ...string) *holey {
-	h := &holey{}
+func newWithGaps(t *testing.T, status int, digests ...string) *withGaps {
+	h := &withGaps{}
 	for _, d := range digests {
 		h.statuses.Store(d, status)
 	}
@@ -72,7 +72,7 @@ func missingOf(exported transfer.Exported) (names []string) {
 
 func TestIndexIsStoredWithWhatItsRegistryHas(t *testing.T) {
 	a := newAttested(t)
-	lab.Push(t, upstream(t).Host+"/holey:v1", a.index)
+	lab.Push(t, upstream(t).Host+"/gaps:v1", a.index)
 	for name, c := range map[string]struct {
 		status             int
 		spoilt, platforms  []string
@@ -88,15 +88,15 @@ func TestIndexIsStoredWithWhatItsRegistryHas(t *testing.T) {
 		"a named platform's layer": {status: 404, spoilt: []string{a.armLayer}, platforms: []string{"linux/amd64", "linux/arm64"}, errorSays: "linux/arm64 was asked for"},
 		"all but the attestation":  {status: 404, spoilt: []string{a.amd, a.armLayer}, errorSays: "nothing in the index can run"},
 		"a rate limit":             {status: 429, spoilt: []string{a.arm}, errorSays: "HTTP 429"},
-		"a lost login":             {status: 401, spoilt: []string{a.arm}, errorSays: "HTTP 401"},
+		"lost credentials":         {status: 401, spoilt: []string{a.arm}, errorSays: "HTTP 401"},
 		"another error":            {status: 400, spoilt: []string{a.armLayer}, errorSays: "HTTP 400"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			v, registry := directoryVault(t), newHoley(t, c.status, c.spoilt...)
+			v, registry := directoryVault(t), newWithGaps(t, c.status, c.spoilt...)
 			exporter := v.exporter("prod")
 			exporter.Platforms = c.platforms
-			exported, err := exporter.Export(t.Context(), parse(t, registry.host+"/holey:v1"), nil)
+			exported, err := exporter.Export(t.Context(), parse(t, registry.host+"/gaps:v1"), nil)
 			if c.errorSays != "" {
 				require.ErrorContains(t, err, c.errorSays)
 				assert.Empty(t, v.allHolds(t))
@@ -114,7 +114,7 @@ func TestIndexIsStoredWithWhatItsRegistryHas(t *testing.T) {
 	}
 }
 
-func TestLoginThatExpiresMakesNothingMissing(t *testing.T) {
+func TestCredentialsThatExpireMakeNothingMissing(t *testing.T) {
 	a := newAttested(t)
 	top := lab.Push(t, upstream(t).Host+"/expiring:v1", a.index)
 	var expired atomic.Bool
@@ -134,7 +134,7 @@ func TestPassingRefusalMakesNothingMissing(t *testing.T) {
 	lab.Push(t, upstream(t).Host+"/refused-once:v1", a.index)
 	for _, part := range []string{a.arm, a.armLayer} {
 		var refused atomic.Bool
-		host := withHabit(t, func(w http.ResponseWriter, r *http.Request) bool {
+		host := withQuirk(t, func(w http.ResponseWriter, r *http.Request) bool {
 			return has(r, "GET ", part) && !has(r, "/referrers/") && !refused.Swap(true) && refuse(w, http.StatusForbidden, "")
 		})
 		assert.Empty(t, missingOf(directoryVault(t).export(t, host+"/refused-once:v1")))
@@ -145,7 +145,7 @@ func TestPassingRefusalMakesNothingMissing(t *testing.T) {
 func TestLaterExportsAddWhatAppearsAndDropNothing(t *testing.T) {
 	a, v := newAttested(t), directoryVault(t)
 	lab.Push(t, upstream(t).Host+"/healing:v1", a.index)
-	registry := newHoley(t, http.StatusNotFound, a.arm)
+	registry := newWithGaps(t, http.StatusNotFound, a.arm)
 	image := registry.host + "/healing:v1"
 	require.Len(t, v.export(t, image).Missing, 1)
 
@@ -168,7 +168,7 @@ func TestNestedIndexThatAppearsMayLackChildren(t *testing.T) {
 	outer := mutate.AppendManifests(lab.RandomIndex(t, "linux/s390x"), mutate.IndexAddendum{Add: a.index})
 	lab.Push(t, upstream(t).Host+"/nested:v1", outer)
 	inner := childrenOf(t, outer)[1]
-	registry := newHoley(t, http.StatusNotFound, inner, a.arm)
+	registry := newWithGaps(t, http.StatusNotFound, inner, a.arm)
 	assert.Equal(t, []string{"manifest " + inner}, missingOf(v.export(t, registry.host+"/nested:v1")))
 	registry.statuses.Delete(inner)
 	assert.Equal(t, []string{"linux/arm64"}, missingOf(v.export(t, registry.host+"/nested:v1")))
@@ -177,7 +177,7 @@ func TestNestedIndexThatAppearsMayLackChildren(t *testing.T) {
 func TestStoredPartStandsInAndStillSaysWhatIsMissing(t *testing.T) {
 	a, v := newAttested(t), directoryVault(t)
 	top := lab.Push(t, upstream(t).Host+"/vanishing:v1", a.index)
-	registry := newHoley(t, http.StatusNotFound, a.attestation)
+	registry := newWithGaps(t, http.StatusNotFound, a.attestation)
 	hold := v.exportPlatforms(t, "prod", registry.host+"/vanishing:v1", "linux/amd64").Hold
 	registry.statuses.Store("v1", http.StatusNotFound)
 	registry.statuses.Store(top, http.StatusNotFound)
@@ -192,17 +192,17 @@ func TestPartOfAMirrorIsCompletedFromTheOrigin(t *testing.T) {
 	a := newAttested(t)
 	top := lab.Push(t, upstream(t).Host+"/thin-mirror:v1", a.index)
 	for name, c := range map[string]struct {
-		origin  *holey
+		origin  *withGaps
 		missing []string
 		retry   bool
 	}{
-		"that has the rest":   {origin: newHoley(t, http.StatusNotFound, a.amd, a.amdLayer)},
-		"that lacks it too":   {origin: newHoley(t, http.StatusNotFound, a.arm), missing: []string{"linux/arm64"}},
-		"that lost the image": {origin: newHoley(t, http.StatusNotFound, top), missing: []string{"linux/arm64"}},
-		"that limits us":      {origin: newHoley(t, http.StatusTooManyRequests, top), missing: []string{"linux/arm64"}, retry: true},
+		"that has the rest":   {origin: newWithGaps(t, http.StatusNotFound, a.amd, a.amdLayer)},
+		"that lacks it too":   {origin: newWithGaps(t, http.StatusNotFound, a.arm), missing: []string{"linux/arm64"}},
+		"that lost the image": {origin: newWithGaps(t, http.StatusNotFound, top), missing: []string{"linux/arm64"}},
+		"that limits us":      {origin: newWithGaps(t, http.StatusTooManyRequests, top), missing: []string{"linux/arm64"}, retry: true},
 	} {
 		exporter := directoryVault(t).exporter("prod")
-		exporter.Source.Mirrors = map[string][]source.Mirror{c.origin.host: {{Host: newHoley(t, http.StatusNotFound, a.arm).host}}}
+		exporter.Source.Mirrors = map[string][]source.Mirror{c.origin.host: {{Host: newWithGaps(t, http.StatusNotFound, a.arm).host}}}
 		exported, err := exporter.Export(t.Context(), parse(t, c.origin.host+"/thin-mirror:v1"), nil)
 		require.NoError(t, err, name)
 		assert.Equal(t, c.missing, missingOf(exported), name)
@@ -216,7 +216,7 @@ func TestTwinIsRecognisedInAnIndexThatLacksAChild(t *testing.T) {
 	twin := lab.Push(t, repository+":v1", mutate.AppendManifests(empty.Index, entry))
 	index := mutate.AppendManifests(lab.RandomIndex(t, "linux/arm64"), entry)
 	own := lab.Push(t, repository+":v2", index)
-	registry := newHoley(t, http.StatusNotFound, childrenOf(t, index)[0])
+	registry := newWithGaps(t, http.StatusNotFound, childrenOf(t, index)[0])
 
 	assert.Equal(t, own, directoryVault(t).exportRunning(t, registry.host+"/thin-twins:v2", transfer.Running{Digest: digest.Digest(twin)}).String())
 }

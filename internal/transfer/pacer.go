@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// Blobs up to unpacedSize take too little of any link to be worth a wait.
+	// Blobs up to unpacedSize are downloaded at once, since they take little bandwidth.
 	unpacedSize = 256 << 10
-	// paceHorizon is how soon the running downloads must be due to end for another to begin.
+	// A download may begin if the running ones are expected to end within paceHorizon.
 	paceHorizon  = 5 * time.Second
 	paceInterval = 20 * time.Millisecond
 )

@@ -37,7 +37,7 @@ func TestRequestsAreSpacedAfterA429(t *testing.T) {
 	}
 	limit := rate.NewLimiter(10, 2)
 	var refusals atomic.Int32
-	host := withHabit(t, func(w http.ResponseWriter, r *http.Request) bool {
+	host := withQuirk(t, func(w http.ResponseWriter, r *http.Request) bool {
 		return has(r, "GET ", "/manifests/") && !limit.Allow() && refusals.Add(1) > 0 && refuse(w, http.StatusTooManyRequests, "TOOMANYREQUESTS")
 	})
 	exporter := directoryVault(t).patientExporter()
@@ -56,7 +56,7 @@ func TestRestoreWaitsOutARateLimitAndSaysSo(t *testing.T) {
 	var reasons journal
 	ctx := waiting.WithObserver(t.Context(), func(reason string) func() { reasons.add(reason); return func() {} })
 	// Bodies have to be sent again, and the limit lasts until the user has been told of it.
-	host := withHabit(t, func(w http.ResponseWriter, r *http.Request) bool {
+	host := withQuirk(t, func(w http.ResponseWriter, r *http.Request) bool {
 		w.Header().Set("Retry-After", "1")
 		return has(r, "PUT ") && len(reasons.matching("the rate limit of "+r.Host)) == 0 && refuse(w, http.StatusTooManyRequests, "")
 	})
@@ -69,7 +69,7 @@ func TestSlowAnswerIsAwaitedAndReported(t *testing.T) {
 	t.Parallel()
 	lab.PushImage(t, upstream(t).Host+"/slow:v1")
 	reported := make(chan string, 100)
-	host := withHabit(t, func(_ http.ResponseWriter, r *http.Request) bool {
+	host := withQuirk(t, func(_ http.ResponseWriter, r *http.Request) bool {
 		if has(r, "/manifests/v1") {
 			select {
 			case reason := <-reported:

@@ -83,7 +83,7 @@ func (r *Restorer) Restore(ctx context.Context, stored, to imageref.Ref, credent
 		}
 		refusal = cmp.Or(refusal, err)
 	}
-	return Restored{}, fmt.Errorf("%w (logins tried: %d)", refusal, len(credentials))
+	return Restored{}, fmt.Errorf("%w (credentials tried: %d)", refusal, len(credentials))
 }
 
 // ownTag is the tag of an image that is restored by digest, since many registries delete what has none.
@@ -123,8 +123,8 @@ func (r *imageRestore) pushParts(ctx context.Context, graph *manifest.Graph) err
 	return nil
 }
 
-// alone calls write while nothing else writes what the name stands for in this repository.
-func (r *imageRestore) alone(ctx context.Context, name string, write func() error) error {
+// locked calls write under a lock on one blob, manifest or list of referrers in this repository.
+func (r *imageRestore) locked(ctx context.Context, name string, write func() error) error {
 	unlock, err := r.locks.lock(ctx, r.to.Repository()+" "+name)
 	if err != nil {
 		return err
@@ -134,11 +134,11 @@ func (r *imageRestore) alone(ctx context.Context, name string, write func() erro
 }
 
 func (r *imageRestore) pushManifest(ctx context.Context, m *manifest.Manifest, tag string) error {
-	return r.alone(ctx, "manifest "+m.Digest.String(), func() error { return r.repository.PushManifest(ctx, m, tag) })
+	return r.locked(ctx, "manifest "+m.Digest.String(), func() error { return r.repository.PushManifest(ctx, m, tag) })
 }
 
 func (r *imageRestore) pushBlob(ctx context.Context, blob ocispec.Descriptor) error {
-	return r.alone(ctx, "blob "+blob.Digest.String(), func() (err error) {
+	return r.locked(ctx, "blob "+blob.Digest.String(), func() (err error) {
 		sent := false
 		if _, known := r.blobs.Load(r.to.At(blob.Digest)); !known {
 			if sent, err = r.uploadOrMount(ctx, blob); err != nil {
@@ -183,7 +183,7 @@ func (r *imageRestore) pushAttached(ctx context.Context, image store.Image) erro
 		switch {
 		case err != nil:
 		case attached.Tag == "":
-			err = r.alone(ctx, "manifest "+attached.Digest.String(), func() error {
+			err = r.locked(ctx, "manifest "+attached.Digest.String(), func() error {
 				listed, err := r.repository.PushReferrer(ctx, attached.Root)
 				if err == nil && !listed {
 					unlisted[attached.Subject] = append(unlisted[attached.Subject], attached.Root)
@@ -199,7 +199,7 @@ func (r *imageRestore) pushAttached(ctx context.Context, image store.Image) erro
 		failures = errors.Join(failures, err)
 	}
 	for _, subject := range slices.Sorted(maps.Keys(unlisted)) {
-		failures = errors.Join(failures, r.alone(ctx, "referrers "+subject.String(), func() error {
+		failures = errors.Join(failures, r.locked(ctx, "referrers "+subject.String(), func() error {
 			return r.repository.ListReferrers(ctx, subject, unlisted[subject])
 		}))
 	}
@@ -214,7 +214,7 @@ func (r *imageRestore) tagAttachment(ctx context.Context, attached store.Attache
 	if err != nil {
 		return err
 	}
-	if before != "" && !target.Names(before, attached.Root) {
+	if before != "" && !target.IsDigestOf(before, attached.Root) {
 		r.result.Replaced = append(r.result.Replaced, Replaced{attached.Tag, before})
 	}
 	return r.pushManifest(ctx, attached.Root, attached.Tag)

@@ -107,7 +107,7 @@ func (e *Exporter) loadUpstream(ctx context.Context, ref imageref.Ref, credentia
 // loadPresent loads the manifests of an image. It returns nil if too many are missing for the image to be exported.
 func (e *Exporter) loadPresent(ctx context.Context, ref imageref.Ref, image *source.Image) (*manifest.Graph, error) {
 	lacking := &gaps{image: image}
-	graph, err := manifest.LoadPlatforms(ctx, image.Root, lacking.tolerate(e.manifests(ref, image)), e.Platforms, func(digest.Digest) bool { return false })
+	graph, err := manifest.LoadPlatforms(ctx, image.Root, lacking.skipMissing(e.manifests(ref, image)), e.Platforms, func(digest.Digest) bool { return false })
 	if err == nil {
 		graph, err = lacking.remainder(ctx, graph, e.Platforms, store.Hold{})
 	}

@@ -14,7 +14,8 @@ import (
 
 const (
 	parallelImages = 8
-	// An export of a small image is a chain of round trips, and the store's buffers bound those of large ones.
+	// parallelExports is high because exporting a small image is mostly waiting for round trips. The store's buffers
+	// limit the memory that large images take.
 	parallelExports = 32
 	parallelBlobs   = 4 // of one image
 )

@@ -6,12 +6,12 @@ import (
 	"github.com/opencontainers/go-digest"
 )
 
-// An export's Image and Answer are defined here because package imagestate makes the one and reads the other.
+// An export's Image and Answer are defined here because package imagestate creates the Image and reads the Answer.
 
 // Image is one image of an export Job's order.
 type Image struct {
 	Reference string `json:"reference"`
-	// Digest, if set, is what the reference's tag is to mean, wherever it points by now.
+	// Digest, if set, is stored under the reference's tag, wherever the tag points in the registry by now.
 	Digest string `json:"digest,omitempty"`
 	// Running says that Digest is what a node reported for the tag. It may be that of one platform of the
 	// image, or of another image with the same content.
@@ -20,7 +20,7 @@ type Image struct {
 	OtherName string `json:"otherName,omitempty"`
 	// Foreign is a reference by digest, in another repository, that a node reported for the tag. The Job checks whether the tag covers it.
 	Foreign string `json:"foreign,omitempty"`
-	// Keep says whose hold on the tag, if there is one, comes before Digest and before the registry.
+	// Keep says whose existing hold on the tag takes precedence over Digest and over the registry.
 	Keep Keep `json:"keep,omitempty"`
 	// KeepAfter limits Keep to a hold that was written after this time, in seconds since 1970.
 	KeepAfter int64 `json:"keepAfter,omitempty"`
@@ -55,7 +55,8 @@ type Answer struct {
 	IDs []string `json:"ids,omitempty"`
 	// Public says that anyone could pull the image.
 	Public bool `json:"public,omitempty"`
-	// Fault beside a Digest is AttachmentFailed, or else says that the source failed and the store had the image.
+	// Fault is why the export failed. If Digest is set too, the image is stored: either its attachments failed, or
+	// its source failed and the store already had it.
 	Fault *Fault `json:"fault,omitempty"`
 	// Checked is the digest of the order's Foreign image, if the Job could compare that with the tag.
 	Checked string `json:"checked,omitempty"`
@@ -73,5 +74,5 @@ type Missing struct {
 	Others int32 `json:"others,omitempty"`
 }
 
-// ShortID is enough of a valid digest to tell builds apart, and leaves room in a report.
+// ShortID abbreviates a valid digest to 12 hex digits, which tell builds apart and fit into a report.
 func ShortID(d digest.Digest) string { return fmt.Sprintf("%.12s", d.Encoded()) }

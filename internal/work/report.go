@@ -17,7 +17,7 @@ const (
 type Report struct {
 	Version int    `json:"version"`
 	StoreID string `json:"storeID,omitempty"`
-	// Fault says that the store itself failed. It is no image's fault.
+	// Fault says that the store itself failed, and not any one image.
 	Fault *Fault `json:"fault,omitempty"`
 	// Failure says that a Job which succeeds or fails as a whole has failed, though the store works.
 	Failure *Fault `json:"failure,omitempty"`

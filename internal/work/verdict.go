@@ -45,7 +45,7 @@ const (
 	SourceRefuses Verdict = 'r'
 	// SourceLacksTag says that the source has the digest, but that the tag has been deleted.
 	SourceLacksTag Verdict = 't'
-	// SourceSilent says that no answer came that tells either way.
+	// SourceSilent says that the source gave no conclusive answer.
 	SourceSilent Verdict = 'q'
 )
 

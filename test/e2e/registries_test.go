@@ -86,7 +86,7 @@ func testPullSecrets(t *testing.T) {
 	pod := u.newIdlePod(image)
 	pod.Spec.ImagePullSecrets = []corev1.LocalObjectReference{u.addPullSecret("wrong", "wrong"), {Name: "late"}}
 	u.add(pod)
-	require.Contains(t, u.awaitFailure(image, "Unauthorized"), "logins tried: 1")
+	require.Contains(t, u.awaitFailure(image, "Unauthorized"), "credentials tried: 1")
 	u.addPullSecret("late", cluster.Password)
 	status := u.awaitExported(image).Status
 	require.Equal(t, digest, status.Digest)

@@ -74,13 +74,13 @@ func (b *Backend) Put(ctx context.Context, key string, data []byte) error {
 				return err
 			})
 		},
-		TookEffect: func(ctx context.Context, since time.Time) (bool, error) { return b.shows(ctx, key, sum[:], since) },
+		TookEffect: func(ctx context.Context, since time.Time) (bool, error) { return b.wasWritten(ctx, key, sum[:], since) },
 	}))
 }
 
-// shows reports whether a blob has the content with this MD5, and got it since that moment. An older copy
+// wasWritten reports whether a blob has the content with this MD5, and got it since that moment. An older copy
 // does not count, because the time of a lease or a mark is part of its meaning.
-func (b *Backend) shows(ctx context.Context, key string, sum []byte, since time.Time) (bool, error) {
+func (b *Backend) wasWritten(ctx context.Context, key string, sum []byte, since time.Time) (bool, error) {
 	var answer *http.Response
 	properties, err := b.blob(key).GetProperties(policy.WithCaptureResponse(ctx, &answer), nil)
 	if err != nil {

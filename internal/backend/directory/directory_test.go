@@ -35,7 +35,7 @@ func TestDirectoryIsReadableByOthersWhateverTheUmask(t *testing.T) {
 	}))
 }
 
-func TestUnwritableDirectoryNamesTheCure(t *testing.T) {
+func TestUnwritableDirectoryNamesTheFix(t *testing.T) {
 	if os.Getuid() == 0 {
 		const nobody = 65534
 		require.NoError(t, syscall.Seteuid(nobody))

@@ -115,13 +115,13 @@ func (s *Backend) Put(ctx context.Context, key string, data []byte) error {
 			return err
 		})
 	}}
-	put.TookEffect = func(ctx context.Context, since time.Time) (bool, error) { return s.shows(ctx, key, data, since) }
+	put.TookEffect = func(ctx context.Context, since time.Time) (bool, error) { return s.wasWritten(ctx, key, data, since) }
 	return s.wrap("write", key, s.retrier.Do(ctx, put))
 }
 
-// shows reports whether an object has this content, and got it since that moment. An older copy does not
+// wasWritten reports whether an object has this content, and got it since that moment. An older copy does not
 // count, because the time of a lease or a mark is part of its meaning.
-func (s *Backend) shows(ctx context.Context, key string, data []byte, since time.Time) (bool, error) {
+func (s *Backend) wasWritten(ctx context.Context, key string, data []byte, since time.Time) (bool, error) {
 	body, info, header, err := s.core.GetObject(ctx, s.bucket, s.prefix+key, minio.GetObjectOptions{})
 	if err != nil {
 		return false, err

@@ -190,7 +190,7 @@ func TestS3ArchivedObjectIsNotTakenForMissing(t *testing.T) {
 	assert.False(t, store.Lacks(err))
 }
 
-func TestKeysThatCannotDeleteNameTheCure(t *testing.T) {
+func TestKeysThatCannotDeleteNameTheFix(t *testing.T) {
 	err := backendtest.NewS3(t, backendtest.NewGuardedBucket(t)).Delete(t.Context(), "a")
 	assert.Equal(t, backend.AccessDenied, fault.ReasonOf(err))
 	assert.ErrorContains(t, err, "s3:DeleteObject")

@@ -32,7 +32,7 @@ type Archive struct {
 
 // Image is an entry of an archive.
 type Image struct {
-	// Name is as the archive gives it. It is empty if that is none, or only a tag.
+	// Name is the reference that the archive gives. It is empty if the archive gives none, or only a tag.
 	Name   string
 	Digest digest.Digest
 }

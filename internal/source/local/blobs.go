@@ -46,7 +46,7 @@ type blobs struct {
 	// place is what errors call the files, as in "the node".
 	place string
 	open  opener
-	// elsewhere has the paths of the blobs that are not in the directory blobs.
+	// elsewhere has the paths of the blobs that are not below "blobs/", as in Docker's older format.
 	elsewhere map[digest.Digest]string
 }
 

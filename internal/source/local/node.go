@@ -90,7 +90,7 @@ func (n *Node) indexByConfig() (map[digest.Digest][]digest.Digest, error) {
 	return manifestsOf, err
 }
 
-// isJSON spares the reading of layers, which are most of the directory.
+// isJSON looks at the first byte of a blob, to avoid reading the layers, which are most of the directory.
 func (n *Node) isJSON(d digest.Digest) bool {
 	file, err := n.open(n.pathOf(d))
 	if err != nil {

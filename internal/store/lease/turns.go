@@ -23,24 +23,25 @@ const (
 	turnLength = 1500 * time.Millisecond
 	// restMargin lets a writer that has seen the end of a turn take its lease before the next.
 	restMargin = 500 * time.Millisecond
-	// guardInterval is shorter than an export, whose writes follow one another.
+	// guardInterval is how often a turn without a lease looks for writers. It is shorter than any export, which makes
+	// several writes in sequence.
 	guardInterval = 5 * time.Millisecond
 
 	// A prune that has had no turn for starvedAfter, although starvedAttempts sets of writers have come and
 	// gone, keeps new writers out until the running ones end. One long export never causes that.
 	starvedAfter    = 10 * time.Minute
 	starvedAttempts = 3
-	// maxWaitForTurn is when it gives up.
+	// maxWaitForTurn is how long a prune waits for a turn before it gives up.
 	maxWaitForTurn = 30 * time.Minute
 )
 
 // ErrTurnOver is the error of a request that was not sent, and belongs in the next turn.
 var ErrTurnOver = errors.New("the prune's turn is over")
 
-// Turn is a time in which a prune has the store to itself.
+// Turn is a short period in which a prune has the store to itself.
 type Turn struct {
 	*Lease
-	// Now is not later than the store's time.
+	// Now is the store's time at the start of the turn, or a lower bound of it.
 	Now time.Time
 	// Full says that the store had no room for the lease, so Now may be far behind.
 	Full bool
@@ -48,9 +49,8 @@ type Turn struct {
 	Length time.Duration
 }
 
-// Read calls read, whose findings must still hold when the turn makes its changes. Without a lease, an export
-// could come and go unseen during a long read, so the turn keeps looking for one. If it sees one, the error is
-// ErrTurnOver.
+// Read calls read, and makes sure that no export runs meanwhile. A lease guarantees that. In a full store the turn
+// has none, so it polls for exports during the read, and returns ErrTurnOver if it sees one.
 func (t Turn) Read(ctx context.Context, read func(context.Context) error) error {
 	if !t.Full {
 		return read(ctx)
@@ -220,7 +220,7 @@ func (t *Turns) inForce(ctx context.Context, own string, now time.Time) ([]strin
 	return keys, nil
 }
 
-// observe notes a time that the store has reached.
+// observe advances the estimate of the store's clock to a time that an object shows, if that is later.
 func (t *Turns) observe(reached time.Time) {
 	t.mutex.Lock()
 	defer t.mutex.Unlock()

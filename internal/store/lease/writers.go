@@ -14,8 +14,9 @@ import (
 const (
 	// joinWindow is how long after it was granted a lease accepts more writers.
 	joinWindow = 30 * time.Second
-	// lookInterval is how often writers that join a lease look for a prune. Once there is one, later writers
-	// take a new lease and so wait for it. Otherwise a steady stream of them would outlast its patience.
+	// lookInterval is how often writers that join a lease look for a prune. Once there is one, later writers take a
+	// new lease and so wait for it. Otherwise a steady stream of writers would keep the shared lease alive, and the
+	// prune would not get its turn.
 	lookInterval = 500 * time.Millisecond
 	// maxWaitForRight limits how long the end of a lease waits to learn whether it may delete.
 	maxWaitForRight = time.Second
@@ -96,8 +97,9 @@ func (w *Writers) lookForPrune(ctx context.Context, shared *sharedLease) {
 	shared.looked, shared.looking, shared.sawPrune = time.Now(), false, err == nil && pruning
 }
 
-// tryDeleting deletes a lease that does not exist, in the background, and returns a function that tells
-// whether that was allowed. So keys without that right cost a writer no round trip.
+// tryDeleting finds out in the background whether the credentials may delete, by deleting a lease that does not
+// exist. It returns a function that gives the answer. A writer without that right then wastes no round trip on a
+// refused deletion.
 func tryDeleting(ctx context.Context, b backend.Backend) (allowed func() bool) {
 	var deleted atomic.Bool
 	known := make(chan struct{})

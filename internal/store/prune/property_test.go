@@ -23,11 +23,11 @@ import (
 
 var errNoAnswer = errors.New("no answer")
 
-// process is one run of the program, which suffers one mishap at a chosen call.
+// process is one run of the program, which suffers one failure at a chosen call.
 type process struct {
-	world  *world
-	mishap mishap
-	at     int
+	world   *world
+	failure failure
+	at      int
 
 	mutex  sync.Mutex
 	random *rand.Rand
@@ -36,15 +36,15 @@ type process struct {
 	thaw   time.Time
 }
 
-type mishap int
+type failure int
 
 const (
-	noMishap    mishap = iota
-	crashBefore        // the call has no effect, and nor has any later one
+	noFailure   failure = iota
+	crashBefore         // the call has no effect, and nor has any later one
 	crashAfter
 	stall    // after the call, the whole process stands still for longer than a lease lasts
 	lateCall // the call fails, and takes effect a minute later
-	mishaps
+	failureKinds
 )
 
 func (p *process) send(ctx context.Context, request string, effect func()) error {
@@ -56,10 +56,10 @@ func (p *process) send(ctx context.Context, request string, effect func()) error
 	p.calls++
 	strikes, thaw := p.calls == p.at, p.thaw
 	delay := time.Duration(p.random.Int64N(int64(2 * time.Second)))
-	p.dead = p.dead || strikes && p.mishap == crashBefore
+	p.dead = p.dead || strikes && p.failure == crashBefore
 	dead := p.dead
-	p.dead = p.dead || strikes && p.mishap == crashAfter
-	if strikes && p.mishap == stall {
+	p.dead = p.dead || strikes && p.failure == crashAfter
+	if strikes && p.failure == stall {
 		p.thaw = time.Now().Add(5*time.Minute + 100*delay)
 	}
 	p.mutex.Unlock()
@@ -68,7 +68,7 @@ func (p *process) send(ctx context.Context, request string, effect func()) error
 	if dead || ctx.Err() != nil {
 		return errNoAnswer
 	}
-	if strikes && p.mishap == lateCall {
+	if strikes && p.failure == lateCall {
 		if strings.Contains(request, " imagevault/released/") {
 			p.world.markWasLate.Store(true)
 		}
@@ -118,9 +118,9 @@ func (w *world) verify(after string) {
 	}
 }
 
-// run starts a process, whose failure is no fault: only harm to a held image is.
-func (w *world) run(random *rand.Rand, mishap mishap, at int, work func(context.Context, *store.Store) error) (calls int) {
-	p := &process{world: w, mishap: mishap, at: at, random: rand.New(rand.NewPCG(random.Uint64(), 0))}
+// run starts a process and ignores its error, since only harm to a held image fails the test.
+func (w *world) run(random *rand.Rand, failure failure, at int, work func(context.Context, *store.Store) error) (calls int) {
+	p := &process{world: w, failure: failure, at: at, random: rand.New(rand.NewPCG(random.Uint64(), 0))}
 	if s, err := store.Open(w.t.Context(), &client{bucket: w.bucket, send: p.send}); err == nil {
 		_ = work(w.t.Context(), s)
 	}
@@ -167,23 +167,23 @@ func inWorld(t *testing.T, name string, play func(*world)) {
 	})
 }
 
-// An export revives an image that a prune wants to delete, and either has each mishap at each call.
-func TestHeldImagesSurviveAMishapAtEveryCall(t *testing.T) {
+// An export revives an image that a prune wants to delete, and either has each failure at each call.
+func TestHeldImagesSurviveAFailureAtEveryCall(t *testing.T) {
 	const lastCall = 80
 	for _, works := range [][2]func(context.Context, *store.Store) error{{pruning, exporting("b", 0)}, {exporting("b", 0), pruning}} {
-		for mishap := crashBefore; mishap < mishaps; mishap++ {
+		for failure := crashBefore; failure < failureKinds; failure++ {
 			for at := 1; at <= lastCall; at++ {
-				inWorld(t, fmt.Sprintf("mishap %d at %d", mishap, at), func(w *world) {
+				inWorld(t, fmt.Sprintf("failure %d at %d", failure, at), func(w *world) {
 					w.running.Go(func() {
 						time.Sleep(time.Duration(at) * time.Second)
-						w.run(rand.New(rand.NewPCG(uint64(at), 1)), noMishap, 0, works[1])
+						w.run(rand.New(rand.NewPCG(uint64(at), 1)), noFailure, 0, works[1])
 					})
-					w.run(rand.New(rand.NewPCG(uint64(at), 2)), mishap, at, works[0])
+					w.run(rand.New(rand.NewPCG(uint64(at), 2)), failure, at, works[0])
 				})
 			}
 		}
 		inWorld(t, "every call is covered", func(w *world) {
-			calls := w.run(rand.New(rand.NewPCG(0, 0)), noMishap, 0, func(ctx context.Context, s *store.Store) error {
+			calls := w.run(rand.New(rand.NewPCG(0, 0)), noFailure, 0, func(ctx context.Context, s *store.Store) error {
 				assert.NoError(w.t, works[0](ctx, s))
 				return nil
 			})
@@ -202,7 +202,7 @@ func TestHeldImagesSurviveAnyInterleaving(t *testing.T) {
 					for range 6 {
 						time.Sleep(time.Duration(random.Int64N(int64(time.Minute))))
 						works := []func(context.Context, *store.Store) error{exporting(holder, random.IntN(4)), releasing, pruning}
-						w.run(random, mishap(random.IntN(int(mishaps))), 1+random.IntN(60), works[random.IntN(len(works))])
+						w.run(random, failure(random.IntN(int(failureKinds))), 1+random.IntN(60), works[random.IntN(len(works))])
 					}
 				})
 			}

@@ -100,7 +100,7 @@ func (r *reachable) update(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A hold that was gone when its turn came counts as unread, in case it comes back.
+	// A hold that was deleted before it could be read counts as unread, in case it is written again.
 	unread := map[string]bool{}
 	for _, key := range changed {
 		unread[key] = true

@@ -33,7 +33,7 @@ type sweeper struct {
 	unheld *unheld
 	// stages has the steps that are left. A stage starts when the one before it is complete.
 	stages [][]step
-	// heldAtFirst says of each unfinished upload whether the plan saw its blob as held.
+	// heldAtFirst has, for the key of each unfinished upload, whether its blob was held when the plan was made.
 	heldAtFirst map[string]bool
 
 	mutex sync.Mutex
@@ -51,7 +51,7 @@ func sweep(ctx context.Context, plan *Garbage, unheld *unheld, turns *lease.Turn
 		return nil, err
 	}
 	s.stages = s.allStages()
-	turns.Prepare = s.catchUp // which leaves little to read while writers wait
+	turns.Prepare = s.catchUp // before each turn too, so that little is left to read while writers wait
 	for len(s.stages) > 0 {
 		if err := turns.Take(ctx, func(turn lease.Turn) error { return s.work(ctx, turn) }); err != nil {
 			return nil, err
@@ -110,8 +110,8 @@ func (s *sweeper) catchUp(ctx context.Context) error {
 	return group.Wait()
 }
 
-// work takes steps until the turn is over. That lasts at least as long as catching up did, so that a slow
-// store is not spent on listings alone.
+// work runs steps until the turn is over. The steps get at least as much time as catching up took, so that on a slow
+// store the turns are not spent on listings alone.
 func (s *sweeper) work(ctx context.Context, turn lease.Turn) error {
 	start := time.Now()
 	if err := s.unheld.spareCommitting(ctx, turn.Now); err != nil {

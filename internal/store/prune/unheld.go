@@ -98,7 +98,7 @@ func (u *unheld) changes(ctx context.Context) (records []backend.Object, _ error
 	return records, nil
 }
 
-// spare keeps manifests and all that they refer to, in every repository.
+// spare protects manifests, and all that they refer to, from this prune in every repository.
 func (u *unheld) spare(ctx context.Context, roots ...digest.Digest) error {
 	var valid []digest.Digest
 	for _, d := range roots {

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// Unknown is the length of what has none yet, and the end of a download that goes to the object's end.
+	// Unknown stands for a length that is not known yet. As the end of a download, it means the end of the object.
 	Unknown = -1
 	// maxRestarts limits how often a download starts from the first byte without getting further than before.
 	maxRestarts = 8

@@ -6,8 +6,8 @@ import (
 	"sync"
 )
 
-// Lend gives one attempt a reader of data. net/http may go on reading the body of a request that has
-// failed, so the reader is then cut off: the caller reuses data once a later attempt has succeeded.
+// Lend calls attempt with a reader of data, and empties the reader if the attempt fails. net/http may go on reading
+// the body of a failed request, while the caller reuses data once a later attempt has succeeded.
 func Lend(data []byte, attempt func(io.ReadSeeker) error) error {
 	body := &lentReader{data: bytes.NewReader(data)}
 	err := attempt(body)

@@ -28,12 +28,12 @@ const (
 	MaxSmallSize = 64 << 10
 	// keyInterval is how often Google Cloud Storage and R2 let one key be written.
 	keyInterval = time.Second
-	// lookPatience is how long to try to find out whether a change has taken effect.
-	lookPatience = 2 * time.Second
-	slowUpload   = 20 * time.Second
+	// confirmPatience is how long to try to find out whether a change has taken effect.
+	confirmPatience = 2 * time.Second
+	slowUpload      = 20 * time.Second
 )
 
-// Trouble is a kind of failed attempt.
+// Trouble classifies a failed attempt, which decides whether and for how long it is retried.
 type Trouble int
 
 // The kinds of Trouble.
@@ -41,7 +41,7 @@ const (
 	Final       Trouble = iota // success, or an error that will not pass
 	unreachable                // the request was not sent
 	Throttled                  // it was refused for now
-	Failed                     // the server is done with it
+	Failed                     // the server failed, and is no longer working on it
 	garbled                    // the answer is not the service's
 	Lost                       // the answer is missing, so the server may still be at work
 	silent                     // like lost, after a timeout
@@ -96,13 +96,14 @@ type Retrier struct {
 	Host string
 	// Refusal reports whether an error is the service's own answer, and of which kind.
 	Refusal func(error) (kind Trouble, refused bool)
-	// LearntFrom, if set, reports whether a final refusal has taught the client what makes a second attempt work.
+	// LearntFrom, if set, reports whether a refusal that would be final is worth one more attempt, because the client
+	// has learnt a setting from it, such as the region.
 	LearntFrom func(error) bool
 
 	// reached is set once the endpoint has answered. Until then, a wrong address is likelier than an outage.
 	reached atomic.Bool
-	// gaveUp is when a request last ran out of patience, or nil if one has succeeded since. It keeps the
-	// requests that follow from each waiting as long again.
+	// gaveUp is when a request last ran out of patience, or nil if one has succeeded since. Requests that follow soon
+	// fail fast, and do not each wait for the same outage.
 	gaveUp atomic.Pointer[time.Time]
 }
 
@@ -171,7 +172,7 @@ func (c *call) attempt(ctx context.Context) (again bool, err error) {
 		c.failures++
 		return c.failures == 1 && c.LearntFrom != nil && c.LearntFrom(err), err
 	}
-	if c.TookEffect != nil && c.settle(ctx, trouble, sent) {
+	if c.TookEffect != nil && c.confirm(ctx, trouble, sent) {
 		return false, nil
 	}
 	if ctx.Err() != nil {
@@ -212,10 +213,9 @@ func (c *call) reportIfSlow(ctx context.Context) (end func()) {
 	}
 }
 
-// settle looks at the store after a change has failed, and reports whether it has what was wanted. If an
-// answer was lost, that ends the doubt about the attempt. If the key was busy, another writer has written
-// the same, so any number of them need only one write.
-func (c *call) settle(ctx context.Context, trouble Trouble, sent time.Time) bool {
+// confirm checks whether a failed Put or Delete has taken effect after all. That happens if only its answer was lost,
+// or if it was throttled because another writer was writing the same content to the key.
+func (c *call) confirm(ctx context.Context, trouble Trouble, sent time.Time) bool {
 	if trouble == unreachable || trouble == Failed {
 		return false
 	}
@@ -225,7 +225,7 @@ func (c *call) settle(ctx context.Context, trouble Trouble, sent time.Time) bool
 	done := false
 	ctx, cancel := context.WithTimeout(ctx, answerTimeouts[0])
 	defer cancel()
-	_ = waiting.Retry(ctx, c.Host, lookPatience, func() (again bool, err error) {
+	_ = waiting.Retry(ctx, c.Host, confirmPatience, func() (again bool, err error) {
 		done, err = c.TookEffect(ctx, sent)
 		return trouble != Throttled && c.troubleOf(err) != Final, err
 	})

@@ -16,11 +16,11 @@ import (
 
 var ann = distribution.Credential{Username: "ann", Password: "secret"}
 
-// habit stands in front of the stock registry, and returns true if it has answered in its place.
-type habit func(w http.ResponseWriter, r *http.Request) bool
+// quirk stands in front of the stock registry, and returns true if it has answered in its place.
+type quirk func(w http.ResponseWriter, r *http.Request) bool
 
-// withHabit returns another host for the upstream registry.
-func withHabit(t *testing.T, answer habit) string {
+// withQuirk returns another host for the upstream registry.
+func withQuirk(t *testing.T, answer quirk) string {
 	registry := upstreamProxy(t)
 	return serve(t, func(w http.ResponseWriter, r *http.Request) {
 		if !answer(w, r) {
@@ -36,7 +36,7 @@ func refuse(w http.ResponseWriter, status int, code string) bool {
 }
 
 // refusing refuses the requests whose method and URL have all of the parts.
-func refusing(status int, code string, parts ...string) habit {
+func refusing(status int, code string, parts ...string) quirk {
 	return func(w http.ResponseWriter, r *http.Request) bool { return has(r, parts...) && refuse(w, status, code) }
 }
 
@@ -66,7 +66,7 @@ func tokenService(t *testing.T, allowed func(*http.Request) bool) (realm string)
 }
 
 // challenging leaves /v2/ open, and asks other requests for a token with a scope that only its challenge names.
-func challenging(realm string) habit {
+func challenging(realm string) quirk {
 	return func(w http.ResponseWriter, r *http.Request) bool {
 		if r.URL.Path == "/v2/" || strings.HasPrefix(r.Header.Get("Authorization"), "Bearer own-scope") {
 			return false
@@ -78,7 +78,7 @@ func challenging(realm string) habit {
 }
 
 // refusingMissingTags answers a read of a signature's tag with a status, unless the tag was pushed through it.
-func refusingMissingTags(status int, known string) habit {
+func refusingMissingTags(status int, known string) quirk {
 	var pushed sync.Map
 	return func(w http.ResponseWriter, r *http.Request) bool {
 		if r.Method == http.MethodPut {
@@ -89,15 +89,15 @@ func refusingMissingTags(status int, known string) habit {
 	}
 }
 
-func TestExportAndRestoreCopeWithHabitsOfRegistries(t *testing.T) {
-	repository := upstream(t).Host + "/habits"
+func TestExportAndRestoreCopeWithQuirksOfRegistries(t *testing.T) {
+	repository := upstream(t).Host + "/quirks"
 	top := lab.PushIndex(t, repository+":v1")
 	signature := pushArtifact(t, repository, cosignTag(top, "sig"), nil)
-	elsewhere := withHabit(t, func(w http.ResponseWriter, r *http.Request) bool {
-		assert.False(t, isAnn(r), "the login is not for this host")
+	elsewhere := withQuirk(t, func(w http.ResponseWriter, r *http.Request) bool {
+		assert.False(t, isAnn(r), "the credentials are not for this host")
 		return challenging(tokenService(t, func(r *http.Request) bool { return !isAnn(r) }))(w, r)
 	})
-	for name, answer := range map[string]habit{
+	for name, answer := range map[string]quirk{
 		"no /v2/": func(w http.ResponseWriter, r *http.Request) bool {
 			return r.URL.Path == "/v2/" && refuse(w, http.StatusNotFound, "")
 		},
@@ -108,8 +108,8 @@ func TestExportAndRestoreCopeWithHabitsOfRegistries(t *testing.T) {
 		"private repositories are hidden, with no challenge": func(w http.ResponseWriter, r *http.Request) bool {
 			return r.URL.Path != "/v2/" && !isAnn(r) && refuse(w, http.StatusNotFound, "NAME_UNKNOWN")
 		},
-		"missing tags are forbidden":    refusingMissingTags(http.StatusForbidden, "/v2/habits/manifests/"+cosignTag(top, "sig")),
-		"missing tags are unauthorized": refusingMissingTags(http.StatusUnauthorized, "/v2/habits/manifests/"+cosignTag(top, "sig")),
+		"missing tags are forbidden":    refusingMissingTags(http.StatusForbidden, "/v2/quirks/manifests/"+cosignTag(top, "sig")),
+		"missing tags are unauthorized": refusingMissingTags(http.StatusUnauthorized, "/v2/quirks/manifests/"+cosignTag(top, "sig")),
 		"HEAD is not allowed":           refusing(http.StatusMethodNotAllowed, "", "HEAD "),
 		"blobs are on another private host, which has its own challenge": func(w http.ResponseWriter, r *http.Request) bool {
 			if has(r, "/blobs/sha256:") {
@@ -120,8 +120,8 @@ func TestExportAndRestoreCopeWithHabitsOfRegistries(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			host, v := withHabit(t, answer), directoryVault(t)
-			exported, err := v.exporter("prod").Export(t.Context(), parse(t, host+"/habits:v1"), []distribution.Credential{ann})
+			host, v := withQuirk(t, answer), directoryVault(t)
+			exported, err := v.exporter("prod").Export(t.Context(), parse(t, host+"/quirks:v1"), []distribution.Credential{ann})
 			require.NoError(t, err)
 			require.NoError(t, exported.AttachmentError)
 
@@ -134,10 +134,10 @@ func TestExportAndRestoreCopeWithHabitsOfRegistries(t *testing.T) {
 	}
 }
 
-func TestExpiredLoginDoesNotPassForAnUnsignedImage(t *testing.T) {
+func TestExpiredCredentialsDoNotPassForAnUnsignedImage(t *testing.T) {
 	lab.PushImage(t, upstream(t).Host+"/expiring:v1")
 	realm := tokenService(t, func(*http.Request) bool { return false })
-	host := withHabit(t, func(w http.ResponseWriter, r *http.Request) bool { return has(r, ".sig") && challenging(realm)(w, r) })
+	host := withQuirk(t, func(w http.ResponseWriter, r *http.Request) bool { return has(r, ".sig") && challenging(realm)(w, r) })
 	exported := directoryVault(t).export(t, host+"/expiring:v1")
 	assert.ErrorContains(t, exported.AttachmentError, "refuses access to a token")
 }

@@ -17,11 +17,11 @@ import (
 	"github.com/imagevault/imagevault/internal/workload"
 )
 
-// maxSecretLogins bounds the logins from pull secrets that are tried for one image.
-const maxSecretLogins = 8
+// maxSecretCredentials bounds the credentials from pull secrets that are tried for one image.
+const maxSecretCredentials = 8
 
-// logins reads each Secret and service account once, and only when an image needs it.
-type logins struct {
+// credentialFinder reads each Secret and service account once, and only when an image needs it.
+type credentialFinder struct {
 	cluster  client.Reader
 	own      func(context.Context, imageref.Ref) []distribution.Credential
 	secrets  once[client.ObjectKey, []keyring.Entry]
@@ -29,7 +29,7 @@ type logins struct {
 }
 
 // lookUp returns an image's credentials, and the first Secret or service account that may have one and cannot be read.
-func (l *logins) lookUp(ctx context.Context, u *use) (credentials []distribution.Credential, unreadable string) {
+func (f *credentialFinder) lookUp(ctx context.Context, u *use) (credentials []distribution.Credential, unreadable string) {
 	note := func(kind string, key client.ObjectKey, err error) {
 		if client.IgnoreNotFound(err) != nil && unreadable == "" {
 			unreadable = kind + " " + key.String()
@@ -37,9 +37,9 @@ func (l *logins) lookUp(ctx context.Context, u *use) (credentials []distribution
 	}
 	secrets := u.secrets.Clone()
 	for _, key := range sorted(u.accounts) {
-		names, err := l.accounts.get(key, func() ([]string, error) {
+		names, err := f.accounts.get(key, func() ([]string, error) {
 			account := &corev1.ServiceAccount{}
-			err := l.cluster.Get(ctx, key, account)
+			err := f.cluster.Get(ctx, key, account)
 			return workload.PullSecrets(account.ImagePullSecrets), err
 		})
 		for _, name := range names {
@@ -50,23 +50,23 @@ func (l *logins) lookUp(ctx context.Context, u *use) (credentials []distribution
 		}
 	}
 	for _, key := range sorted(secrets) {
-		entries, err := l.secrets.get(key, func() ([]keyring.Entry, error) {
+		entries, err := f.secrets.get(key, func() ([]keyring.Entry, error) {
 			secret := &corev1.Secret{}
-			if err := l.cluster.Get(ctx, key, secret); err != nil {
+			if err := f.cluster.Get(ctx, key, secret); err != nil {
 				return nil, err
 			}
 			entries, _ := keyring.Read(secret) // the kubelet has no use for a malformed one either
 			return entries, nil
 		})
 		note("Secret", key, err)
-		for _, login := range keyring.Lookup(entries, u.ref) {
-			credential := distribution.Credential{Username: login.Username, Password: login.Password}
-			if len(credentials) < maxSecretLogins && !slices.Contains(credentials, credential) {
+		for _, entry := range keyring.Lookup(entries, u.ref) {
+			credential := distribution.Credential{Username: entry.Username, Password: entry.Password}
+			if len(credentials) < maxSecretCredentials && !slices.Contains(credentials, credential) {
 				credentials = append(credentials, credential)
 			}
 		}
 	}
-	return append(credentials, l.own(ctx, u.ref)...), unreadable
+	return append(credentials, f.own(ctx, u.ref)...), unreadable
 }
 
 func sorted(keys sets.Set[client.ObjectKey]) []client.ObjectKey {

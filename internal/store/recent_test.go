@@ -35,7 +35,7 @@ func TestWriterReliesOnABlobOnlyBrieflyAndUnderOneLease(t *testing.T) {
 			has, err := w.HasBlob(ctx, ocispec.Descriptor{Digest: blob.Digest, Size: 6})
 			require.NoError(t, err)
 			assert.False(t, has, "the size is wrong")
-			time.Sleep(sightingTTL + time.Second)
+			time.Sleep(recentTTL + time.Second)
 			assert.Equal(t, Damaged, fault.ReasonOf(check(w)))
 			putAndLose(w)
 			return nil

@@ -33,7 +33,7 @@ func exportAlone(t *testing.T, path string) (_ *vault, _ store.Hold, back string
 }
 
 // immutableTags refuses a tag's second write.
-func immutableTags(status int) habit {
+func immutableTags(status int) quirk {
 	var written sync.Map
 	return func(w http.ResponseWriter, r *http.Request) bool {
 		if !has(r, "PUT ", "/manifests/") || has(r, "sha256:") {
@@ -60,7 +60,7 @@ func TestReferrersAreFindableAfterARestore(t *testing.T) {
 	repository := upstream(t).Host + "/findable"
 	top := lab.PushIndex(t, repository+":v1")
 	want := []string{pushReferrer(t, repository, top), pushReferrer(t, repository, top)}
-	for name, answer := range map[string]habit{
+	for name, answer := range map[string]quirk{
 		"an API that lists nothing": func(w http.ResponseWriter, r *http.Request) bool {
 			if has(r, "/referrers/") {
 				w.Header().Set("Content-Type", ocispec.MediaTypeImageIndex)
@@ -79,7 +79,7 @@ func TestReferrersAreFindableAfterARestore(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			v, hold, back := exportAlone(t, "/findable:v1")
-			host := withHabit(t, answer)
+			host := withQuirk(t, answer)
 			for range 2 {
 				_, err := v.restorer(t, host).Restore(t.Context(), hold.Reference)
 				require.NoError(t, err)
@@ -101,7 +101,7 @@ func TestReferrersAreFindableAfterARestore(t *testing.T) {
 
 	t.Run("a registry that lists them gets no fallback tag", func(t *testing.T) {
 		v, hold, _ := exportAlone(t, "/findable:v1")
-		_, err := v.restorer(t, withHabit(t, func(w http.ResponseWriter, r *http.Request) bool {
+		_, err := v.restorer(t, withQuirk(t, func(w http.ResponseWriter, r *http.Request) bool {
 			w.Header().Set("OCI-Subject", top)
 			assert.False(t, has(r, "/sha256-"), r.URL)
 			return false
@@ -112,7 +112,7 @@ func TestReferrersAreFindableAfterARestore(t *testing.T) {
 
 func TestRestoreNamesTheCause(t *testing.T) {
 	lab.PushImage(t, upstream(t).Host+"/refused:v1")
-	for cause, answer := range map[string]habit{
+	for cause, answer := range map[string]quirk{
 		"has no repository back/":      refusing(http.StatusNotFound, "NAME_UNKNOWN", "/back/"),
 		"refuses a push to back/":      refusing(http.StatusForbidden, "DENIED", "PUT ", "/manifests/"),
 		"use --flatten":                refusing(http.StatusUnauthorized, "UNAUTHORIZED", "/back/"),
@@ -126,14 +126,14 @@ func TestRestoreNamesTheCause(t *testing.T) {
 	} {
 		v, hold, back := exportAlone(t, "/refused:v1")
 		before := lab.PushImage(t, back+":v1")
-		_, err := v.restorer(t, withHabit(t, answer)).Restore(t.Context(), hold.Reference)
+		_, err := v.restorer(t, withQuirk(t, answer)).Restore(t.Context(), hold.Reference)
 		assert.ErrorContains(t, err, cause)
 		assert.Equal(t, before, lab.Pull(t, back+":v1"))
 	}
 }
 
 // losing passes on the first request that has the parts, and answers 504 all the same.
-func losing(t *testing.T, parts ...string) habit {
+func losing(t *testing.T, parts ...string) quirk {
 	registry := upstreamProxy(t)
 	var lost atomic.Bool
 	t.Cleanup(func() { assert.True(t, lost.Load(), "no request had %q", parts) })
@@ -146,9 +146,9 @@ func losing(t *testing.T, parts ...string) habit {
 	}
 }
 
-func all(habits ...habit) habit {
+func all(quirks ...quirk) quirk {
 	return func(w http.ResponseWriter, r *http.Request) bool {
-		return slices.ContainsFunc(habits, func(answer habit) bool { return answer(w, r) })
+		return slices.ContainsFunc(quirks, func(answer quirk) bool { return answer(w, r) })
 	}
 }
 
@@ -159,7 +159,7 @@ func TestUploadsSurvive(t *testing.T) {
 		return r.ContentLength > mib && refuse(w, http.StatusRequestEntityTooLarge, "")
 	}
 	var cuts atomic.Int32
-	for name, answer := range map[string]habit{
+	for name, answer := range map[string]quirk{
 		"a limit on bodies":                bodyLimit,
 		"a lost answer to a chunk":         all(bodyLimit, losing(t, "PATCH ")),
 		"a lost answer to an upload":       losing(t, "PUT ", hex),
@@ -177,7 +177,7 @@ func TestUploadsSurvive(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			v, hold, back := exportAlone(t, "/uploaded:v1")
-			_, err := v.restorer(t, withHabit(t, answer)).Restore(t.Context(), hold.Reference)
+			_, err := v.restorer(t, withQuirk(t, answer)).Restore(t.Context(), hold.Reference)
 			require.NoError(t, err)
 			assert.EqualValues(t, hold.Digest, pullArtifact(t, back+":v1"))
 		})
@@ -187,7 +187,7 @@ func TestUploadsSurvive(t *testing.T) {
 func TestRefusedMountBecomesAnUpload(t *testing.T) {
 	layer, _ := randomLayer(t, 1000)
 	v := directoryVault(t)
-	restorer := v.restorer(t, withHabit(t, refusing(http.StatusForbidden, "DENIED", "mount=")))
+	restorer := v.restorer(t, withQuirk(t, refusing(http.StatusForbidden, "DENIED", "mount=")))
 	for _, path := range []string{"/unmounted-a:v1", "/unmounted-b:v1"} {
 		pushWith(t, path, layer)
 		restored, err := restorer.Restore(t.Context(), v.export(t, upstream(t).Host+path).Reference)
@@ -207,7 +207,7 @@ func TestTagsThatShareALayerLinkItOnce(t *testing.T) {
 		v.export(t, fmt.Sprint(host, "/linked:v", n))
 	}
 	var links atomic.Int32
-	restorer := v.restorer(t, withHabit(t, func(_ http.ResponseWriter, r *http.Request) bool {
+	restorer := v.restorer(t, withQuirk(t, func(_ http.ResponseWriter, r *http.Request) bool {
 		if has(r, "/linked/blobs/uploads/", hex) {
 			links.Add(1)
 		}
