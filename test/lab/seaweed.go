@@ -19,7 +19,7 @@ type SeaweedFS struct {
 	Bucket string
 }
 
-// StartSeaweedFS starts a SeaweedFS with one empty bucket.
+// StartSeaweedFS starts a SeaweedFS with one bucket, and waits until it takes writes.
 func StartSeaweedFS(t T) *SeaweedFS {
 	t.Helper()
 	program, directory := Tool(t, "weed"), t.TempDir()
@@ -45,6 +45,13 @@ func StartSeaweedFS(t T) *SeaweedFS {
 	}
 	server := &SeaweedFS{Endpoint: "http://" + address, Bucket: "images"}
 	serve(t, cmd, server.Endpoint+"/healthz")
-	must(t, newS3Client(t, address).MakeBucket(context.Background(), server.Bucket, minio.MakeBucketOptions{}))
+	client := newS3Client(t, address)
+	must(t, client.MakeBucket(context.Background(), server.Bucket, minio.MakeBucketOptions{}))
+	// After its first write, a new server holds all others for about 15 seconds while its master warms up. A
+	// test's request would time out and be repeated, and both attempts would then take effect.
+	for range 2 {
+		_, err := client.PutObject(context.Background(), server.Bucket, "warm-up", strings.NewReader("x"), 1, minio.PutObjectOptions{})
+		must(t, err)
+	}
 	return server
 }
