@@ -72,7 +72,9 @@ func (p statusPage) line(cells ...any) {
 
 func (p statusPage) summary(c *coverage.Coverage) {
 	fmt.Fprintf(p, "Images in use that are backed up: %d of %d.\n", c.Total.BackedUp, c.Total.Images)
-	p.withoutPods(c)
+	if total := c.WithoutPods.Total; total.Images > 0 {
+		fmt.Fprintf(p, "Images without a pod that are backed up: %d of %d.\n", total.BackedUp, total.Images)
+	}
 	workloads := sets.New[string]() // a workload has a row for each reason
 	for _, held := range c.HeldBack {
 		workloads.Insert(held.Namespace + "/" + held.Workload)
@@ -80,41 +82,8 @@ func (p statusPage) summary(c *coverage.Coverage) {
 	if len(workloads) > 0 {
 		fmt.Fprintf(p, "Workloads that imagevault is holding back: %d.\n", len(workloads))
 	}
-	if len(c.Forbidden) > 0 {
-		fmt.Fprintf(p, "You may not list %s, so workloads may be held back that are not shown. Any recently denied image makes coverage incomplete.\n",
-			strings.Join(c.Forbidden, ", "))
-	}
-	if !c.Manager.Up() {
-		p.line("No manager is running, so nothing is recorded, exported or rescued.")
-	}
-	for _, store := range c.UnreadyStores {
-		p.line(fmt.Sprintf("ImageStore %s is not ready, so its backups may be out of reach. %s: %s", store.Store, store.Reason, store.Message))
-	}
-	for _, problem := range c.PolicyProblems {
-		p.line(fmt.Sprintf("ImagePolicy %s is not %s. %s: %s", problem.Policy, problem.Condition, problem.Reason, problem.Message))
-	}
-	for _, damaged := range c.DamagedSnapshots {
-		p.line(fmt.Sprintf("The last verification of ImageStore %s found snapshot %s damaged: %s", damaged.Store, damaged.Snapshot, damaged.Message))
-	}
-}
-
-func (p statusPage) withoutPods(c *coverage.Coverage) {
-	if total := c.WithoutPods.Total; total.Images > 0 {
-		fmt.Fprintf(p, "Images without a pod that are backed up: %d of %d.\n", total.BackedUp, total.Images)
-	}
-	var forbidden []string
-	for _, unread := range c.WithoutPods.Unread {
-		if unread.Forbidden {
-			forbidden = append(forbidden, unread.Name)
-		} else {
-			p.line(fmt.Sprintf("The images of %s are not counted: %s", unread.Name, unread.Message))
-		}
-	}
-	if len(forbidden) > 0 {
-		p.line(fmt.Sprintf("You may not list %s, so their images are not counted.", strings.Join(forbidden, ", ")))
-	}
-	if pause := c.PauseImages; pause != nil && len(pause.Known)+len(pause.BuiltIn) == 0 {
-		p.line("No pause image is known, and no pod starts without one. Add the sandbox image of your nodes' runtime to the chart's additionalImages.")
+	for _, warning := range coverage.Warnings(c) {
+		p.line(warning)
 	}
 }
 

@@ -110,7 +110,7 @@ func (s *survey) explain(missing missingImage, namespaces []string) Gap {
 	if gap.Reason == "NotRecorded" && !slices.ContainsFunc(namespaces, hasRoom) {
 		gap.Reason = "NamespaceAtLimit"
 		gap.Cause = s.cluster.LimitMessage(namespaces[0])
-		gap.Cure = "Fix or delete the failed ones, or wait for the others' exports."
+		gap.Cure = "Correct or delete the failed ones, or wait for the others' exports."
 	}
 	if gap.Cure == "" {
 		gap.Cure = s.adviceOnManager()
@@ -134,7 +134,7 @@ func diagnose(missing missingImage, store *v1alpha1.ImageStore, clusterImage *v1
 		return "StoreSuspended", fmt.Sprintf("ImageStore %s is suspended.", missing.store), "Set its spec.suspend to false."
 	case !store.Ready():
 		return "StoreNotReady", fmt.Sprintf("ImageStore %s is not ready: %s", missing.store, kube.Ready(store.Status.Conditions).Message),
-			"Fix the store; see: kubectl describe imagestore " + missing.store
+			"Repair the store; see: kubectl describe imagestore " + missing.store
 	case clusterImage == nil && missing.running != "":
 		return "TagMoved", "The tag is backed up, but pods run another digest under it.", ""
 	case clusterImage == nil:
@@ -145,11 +145,11 @@ func diagnose(missing missingImage, store *v1alpha1.ImageStore, clusterImage *v1
 	ready := kube.Ready(clusterImage.Status.Conditions)
 	if clusterImage.Status.Phase == v1alpha1.PhaseFailed {
 		return ready.Reason, ready.Message, fmt.Sprintf(
-			`Fix that; then, to try again at once: kubectl annotate clusterimage %s --overwrite %s="$(date +%%s)"`, clusterImage.Name, v1alpha1.AnnotationRequestedAt)
+			`Remove that cause; then, to try again at once: kubectl annotate clusterimage %s --overwrite %s="$(date +%%s)"`, clusterImage.Name, v1alpha1.AnnotationRequestedAt)
 	}
 	// An image in the queue does not say that the Jobs before it are stuck.
 	if trouble := store.JobsStuck(); trouble != nil {
-		return "JobsUnhealthy", trouble.Message, "Fix what hinders the Jobs; see: kubectl describe imagestore " + missing.store
+		return "JobsUnhealthy", trouble.Message, "Remove what hinders the Jobs; see: kubectl describe imagestore " + missing.store
 	}
 	if wait := meta.FindStatusCondition(clusterImage.Status.Conditions, v1alpha1.ConditionWaiting); wait != nil {
 		return ready.Reason, wait.Message, ""

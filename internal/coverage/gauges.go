@@ -75,10 +75,7 @@ func measurePods(cluster *inventory.Inventory, nodes nodePlatforms, set kube.Set
 			}
 			rescued += kube.OneIf(image.Ticket != "")
 			for _, store := range cluster.StoresFor(pod, image.Ref) {
-				key := runningImage{store, image.Name, image.Run.Digest}
-				if image.SideLoaded {
-					key.digest = image.DigestOnNode()
-				}
+				key := runningImage{store, image.Name, runningDigest(image)}
 				oldest, known := running[key]
 				if !known || oldest.since.After(pod.CreationTimestamp.Time) {
 					oldest = oldestUse{image, pod.CreationTimestamp.Time, oldest.platforms}

@@ -85,7 +85,7 @@ func (f *heldBackFinder) addPod(source *corev1.Pod, summary *inventory.Pod) {
 
 // find returns the workloads that are held back. It calls count with each image that a denied pod
 // waits for, since no existing pod may name it.
-func (f *heldBackFinder) find(count func(*inventory.Pod, inventory.ContainerImage)) []HeldBackWorkload {
+func (f *heldBackFinder) find(count func(pod *inventory.Pod, workload string, image *inventory.Image)) []HeldBackWorkload {
 	for _, each := range f.gated {
 		pod := each.summary
 		var blocking []verdict.Finding
@@ -106,7 +106,7 @@ func (f *heldBackFinder) find(count func(*inventory.Pod, inventory.ContainerImag
 		held := f.add(heldBackKey{pod.Namespace, short.workload, cause.reason}, short.pods, cause.blocking)
 		held.Message = cmp.Or(held.Message, cause.message)
 		for _, each := range cause.blocking {
-			count(pod, inventory.ContainerImage{Image: each.Image})
+			count(pod, short.workload, each.Image)
 		}
 	}
 	workloads := []HeldBackWorkload{}

@@ -20,13 +20,19 @@ import (
 
 // Read checks the pods and workloads of a namespace, or of all if it is "", by the manager's rules. It needs no manager.
 func Read(ctx context.Context, c client.Reader, namespace string, clock clock.Clock) (*Coverage, error) {
+	coverage, _, err := read(ctx, c, namespace, clock, nil)
+	return coverage, err
+}
+
+// read also fills uses, unless that is nil.
+func read(ctx context.Context, c client.Reader, namespace string, clock clock.Clock, uses *useIndex) (*Coverage, *inventory.Inventory, error) {
 	var configuration admissionv1.ValidatingWebhookConfiguration
 	if err := c.Get(ctx, client.ObjectKey{Name: kube.Name}, &configuration); client.IgnoreNotFound(err) != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	installation, deployment, err := findManager(ctx, c, &configuration)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	var manager *ManagerState
 	if deployment != nil {
@@ -35,19 +41,19 @@ func Read(ctx context.Context, c client.Reader, namespace string, clock clock.Cl
 	listed := inventory.NewStatic(installation, clock)
 	policies, err := listed.Load(ctx, c)
 	if meta.IsNoMatchError(err) {
-		return nil, errors.New("imagevault is not installed in this cluster: its CRDs are missing")
+		return nil, nil, errors.New("imagevault is not installed in this cluster: its CRDs are missing")
 	} else if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	cluster := listed.Inventory
 	if namespace != "" && cluster.Namespace(namespace) == nil {
-		return nil, fmt.Errorf("there is no namespace %q", namespace)
+		return nil, nil, fmt.Errorf("there is no namespace %q", namespace)
 	}
 	nodes, err := readNodePlatforms(ctx, c, cluster)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	s := newSurvey(cluster, manager, nodes)
+	s := newSurvey(cluster, manager, nodes, uses)
 	finder := newHeldBackFinder(cluster, deployment, &configuration)
 	templates := newTemplateSurvey(cluster)
 	scope := workload.Scope{Namespace: namespace, Custom: cluster.CustomWorkloads, Additional: cluster.AdditionalImages, Unreadable: templates.addUnread}
@@ -62,12 +68,12 @@ func Read(ctx context.Context, c client.Reader, namespace string, clock clock.Cl
 		finder.addPod(w.Pod, summary)
 	})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := finder.controllers.list(ctx, c, namespace); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	heldBack := finder.find(s.addImage) // first, because it adds to the totals
+	heldBack := finder.find(s.addDenied) // first, because it adds to the totals
 	coverage := s.coverage()
 	coverage.WithoutPods = templates.result(s)
 	if namespace == "" {
@@ -78,7 +84,7 @@ func Read(ctx context.Context, c client.Reader, namespace string, clock clock.Cl
 	coverage.Forbidden = finder.controllers.forbidden
 	coverage.Bypasses = openBypasses(&configuration, namespace, clock.Now())
 	coverage.PolicyProblems = policyProblems(policies)
-	return coverage, nil
+	return coverage, cluster, nil
 }
 
 // findManager reads the manager's settings from the arguments in its Deployment, which is nil if there is none.

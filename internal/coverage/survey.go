@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/opencontainers/go-digest"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,22 +42,24 @@ type survey struct {
 	nodes       nodePlatforms
 	total       backupStates
 	byNamespace map[string]backupStates
-	// pinnedTags are the tags that pods have with a digest beside them.
-	pinnedTags sets.Set[string]
+	// pinnedTags maps each tag that pods have with a digest beside it to one such reference.
+	pinnedTags map[string]string
 	// missing maps each image without a backup to the namespaces that use it.
 	missing map[missingImage]sets.Set[string]
 	// rescued counts the pods of each workload and image.
 	rescued map[RescuedWorkload]int
+	uses    *useIndex
 }
 
-func newSurvey(cluster *inventory.Inventory, manager *ManagerState, nodes nodePlatforms) *survey {
+func newSurvey(cluster *inventory.Inventory, manager *ManagerState, nodes nodePlatforms, uses *useIndex) *survey {
 	return &survey{
 		cluster:     cluster,
 		manager:     manager,
 		nodes:       nodes,
 		total:       backupStates{},
 		byNamespace: map[string]backupStates{},
-		pinnedTags:  sets.New[string](),
+		pinnedTags:  map[string]string{},
+		uses:        uses,
 		missing:     map[missingImage]sets.Set[string]{},
 		rescued:     map[RescuedWorkload]int{},
 	}
@@ -66,25 +69,43 @@ func (s *survey) addPod(source *corev1.Pod, pod *inventory.Pod) {
 	if !pod.EndedAt.IsZero() {
 		return
 	}
-	rescued := sets.New[string]()
+	rescued, workload := sets.New[string](), workloadOf(source)
 	for _, image := range pod.Images {
-		s.addImage(pod, image)
+		state := s.addImage(pod, image)
+		s.uses.add(useKey{nameOf(image.Image), pod.Namespace, workload, runningDigest(image)}, state, pod.Name)
 		if image.Ticket != "" {
 			rescued.Insert(image.Original())
 		}
 	}
 	for original := range rescued {
-		s.rescued[RescuedWorkload{Namespace: pod.Namespace, Workload: workloadOf(source), Image: original}]++
+		s.rescued[RescuedWorkload{Namespace: pod.Namespace, Workload: workload, Image: original}]++
 	}
 }
 
-func (s *survey) addImage(pod *inventory.Pod, image inventory.ContainerImage) {
-	name := cmp.Or(image.Name, image.Written)
+// addDenied counts an image of a pod that a workload wants and cannot create.
+func (s *survey) addDenied(pod *inventory.Pod, workload string, image *inventory.Image) {
+	state := s.addImage(pod, inventory.ContainerImage{Image: image})
+	s.uses.add(useKey{image: nameOf(image), namespace: pod.Namespace, workload: workload}, state, "")
+}
+
+// nameOf returns the normalised reference or, if there is none, the text as it was written.
+func nameOf(image *inventory.Image) string { return cmp.Or(image.Name, image.Written) }
+
+// runningDigest returns the digest that a node runs under a bare tag, or "".
+func runningDigest(image inventory.ContainerImage) digest.Digest {
+	if image.SideLoaded {
+		return image.DigestOnNode()
+	}
+	return image.Run.Digest
+}
+
+func (s *survey) addImage(pod *inventory.Pod, image inventory.ContainerImage) backupState {
+	name := nameOf(image.Image)
 	state, missing := s.stateOf(image, s.cluster.StoresFor(pod, image.Ref), s.nodes.of(pod)...)
 	if image.Ref.Digest != "" && image.Ref.Tag != "" {
 		tag := image.Ref
 		tag.Digest = ""
-		s.pinnedTags.Insert(tag.String())
+		s.pinnedTags[tag.String()] = name
 	}
 	for _, each := range missing {
 		if s.missing[each] == nil {
@@ -98,12 +119,15 @@ func (s *survey) addImage(pod *inventory.Pod, image inventory.ContainerImage) {
 	for _, states := range []backupStates{s.total, s.byNamespace[pod.Namespace]} {
 		states[name] = max(states[name], state)
 	}
+	return state
 }
 
-// counted reports whether a pod has an image, as it is or pinned to a digest.
-func (s *survey) counted(name string) bool {
-	_, found := s.total[name]
-	return found || s.pinnedTags.Has(name)
+// countedAs returns the name under which a pod has an image, as it is or pinned to a digest. It is "" if none has.
+func (s *survey) countedAs(name string) string {
+	if _, found := s.total[name]; found {
+		return name
+	}
+	return s.pinnedTags[name]
 }
 
 // stateOf requires the image in every store that a policy names for it. If no policy does, any store is enough.

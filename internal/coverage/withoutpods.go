@@ -1,7 +1,6 @@
 package coverage
 
 import (
-	"cmp"
 	"errors"
 	"path"
 	"slices"
@@ -25,8 +24,11 @@ type templateSurvey struct {
 
 type namedTemplate struct {
 	*inventory.Template
-	name string
+	// workload is Kind/name, "nodes" or "additionalImages".
+	workload string
 }
+
+func (t namedTemplate) name() string { return path.Join(t.Namespace, t.workload) }
 
 // templateUsers are the namespaces and the workloads that want an image.
 type templateUsers struct{ namespaces, workloads sets.Set[string] }
@@ -40,13 +42,13 @@ func (t *templateSurvey) add(w workload.Workload) {
 	if w.Past {
 		return
 	}
-	template := namedTemplate{t.cluster.SummariseTemplate(w), path.Join(w.Namespace, w.String())}
+	template := namedTemplate{t.cluster.SummariseTemplate(w), w.String()}
 	if w.Origin == workload.OriginNode {
-		template.name = "nodes" // which may be thousands
+		template.workload = "nodes" // which may be thousands
 	}
 	t.templates = append(t.templates, template)
 	if w.Err != nil {
-		t.addUnread(template.name, w.Err)
+		t.addUnread(template.name(), w.Err)
 	}
 	if w.BuiltInPause != "" {
 		t.builtInPause.Insert(w.BuiltInPause)
@@ -76,21 +78,25 @@ func (t *templateSurvey) result(pods *survey) WithoutPods {
 	users := map[missingImage]templateUsers{}
 	for _, template := range t.templates {
 		for _, image := range template.Images {
-			name := cmp.Or(image.Name, image.Written)
+			name := nameOf(image.Image)
 			state, missing := t.stateOf(pods, template.Template, image.Image)
-			if pods.counted(name) {
+			use := useKey{image: name, namespace: template.Namespace, workload: template.workload}
+			if counted := pods.countedAs(name); counted != "" {
 				missing = slices.DeleteFunc(missing, func(each missingImage) bool { return each.store == "" || pods.missing[each] != nil })
 				if len(missing) == 0 {
+					use.image = counted
+					pods.uses.add(use, min(state, pods.total[counted]), "")
 					continue
 				}
 			}
+			pods.uses.add(use, state, "")
 			total[name] = max(total[name], state)
 			for _, each := range missing {
 				if _, known := users[each]; !known {
 					users[each] = templateUsers{sets.New[string](), sets.New[string]()}
 				}
 				users[each].namespaces.Insert(template.Namespace)
-				users[each].workloads.Insert(template.name)
+				users[each].workloads.Insert(template.name())
 			}
 		}
 	}
