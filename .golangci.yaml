@@ -25,7 +25,7 @@ linters:
         webhook:
           files:
             - "${base-path}/webhook/**"
-            - "${base-path}/internal/{bypass,coverage,inventory,paging,podpatch,verdict,webhookconfig}/**"
+            - "${base-path}/internal/{bypass,coverage,inventory,paging,podpatch,report,verdict,webhookconfig}/**"
           deny:
             - {pkg: github.com/imagevault/imagevault/exporter, desc: the pod side and the store side meet only in the API objects}
             - {pkg: github.com/imagevault/imagevault/internal/task, desc: the pod side and the store side meet only in the API objects}
@@ -45,7 +45,7 @@ linters:
           files:
             - "${base-path}/internal/**"
             - "!${base-path}/internal/{task,jobs,queue,credentials,storestate}/**"
-            - "!${base-path}/internal/{bypass,coverage,inventory,paging,podpatch,verdict,webhookconfig}/**"
+            - "!${base-path}/internal/{bypass,coverage,inventory,paging,podpatch,report,verdict,webhookconfig}/**"
             - "!${base-path}/internal/{imagestate,policy,keyring,kube,kubetest,scan,workload}/**"
           deny:
             - {pkg: k8s.io/api, desc: &standalone "code that moves bytes runs in Jobs and on the command line, with no cluster"}

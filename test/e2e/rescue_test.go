@@ -71,6 +71,10 @@ func testScaleUp(s shop) {
 	status := cluster.Run(t, program, "status", "-n", s.namespace) // it fails unless coverage is complete
 	require.Regexp(t, s.namespace+" +Deployment/"+web.Name+" +1 +"+s.web.image, status)
 	require.NotContains(t, status, "No manager")
+	described := cluster.Run(t, program, "describe", s.web.image)
+	require.Regexp(t, "digest: +"+s.web.digest, described)
+	require.Regexp(t, s.namespace+" +Deployment/"+web.Name+" +[12] ", described)
+	require.Contains(t, cluster.Run(t, program, "status", "-n", s.namespace, "-o", "html"), "Deployment/"+web.Name+" in "+s.namespace+" could not pull")
 	s.requireNoRecordOfRescues()
 }
 

@@ -9,7 +9,7 @@ CONDA_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy
 DEBIAN_PACKAGES=(containerd runc containernetworking-plugins docker-registry busybox-static prometheus)
 DEBIAN_PROGRAMS=(containerd containerd-shim-runc-v2 ctr runc docker-registry busybox promtool)
 AZURITE=azurite@3.37.0
-HOST_PACKAGES=(apache2-utils curl iptables iproute2 libseccomp2 nftables openssl procps)
+HOST_PACKAGES=(apache2-utils chromium curl iptables iproute2 libseccomp2 nftables openssl procps)
 
 check() {
   [[ $(uname -s) == Linux ]] || fail "cannot run here: it needs Linux"
@@ -30,6 +30,7 @@ install_tools() {
     linked "${CONDA_PROGRAMS[@]}" || install_conda
     linked azurite-blob || install_azurite
     linked helm3 || install_helm3
+    linked biome tsc || install_web_linters
   fi
   if has apt-get; then
     if ((EUID == 0)); then install_host; fi
@@ -64,6 +65,15 @@ install_azurite() {
 install_helm3() {
   micromamba create -y -q -p "$TOOLS/helm3" -c conda-forge kubernetes-helm=3
   ln -sf ../helm3/bin/helm "$TOOLS/bin/helm3"
+}
+
+# These check the script of the HTML report. tsc runs on the Node that comes with it.
+install_web_linters() {
+  local home=$TOOLS/web
+  micromamba create -y -q -p "$home" -c conda-forge biome=2 typescript=5
+  ln -sf ../web/bin/biome "$TOOLS/bin/"
+  printf '#!/bin/sh\nexec "%s/bin/node" "%s/lib/node_modules/typescript/bin/tsc" "$@"\n' "$home" "$home" >"$TOOLS/bin/tsc"
+  chmod +x "$TOOLS/bin/tsc"
 }
 
 install_host() {
