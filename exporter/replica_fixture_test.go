@@ -3,10 +3,12 @@ package exporter
 import (
 	"bytes"
 	"log"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -38,7 +40,8 @@ type volumes struct {
 
 // newVolumes puts the default store on the claim "first".
 func newVolumes(t *testing.T) *volumes {
-	v := &volumes{registry: lab.StartRegistry(t), root: t.TempDir()}
+	v := &volumes{root: t.TempDir()}
+	v.registry = lab.StartRegistryIn(t, filepath.Join(v.root, "registry"))
 	v.fixture = newFixture(t, func(spec *v1alpha1.ImageStoreSpec) {
 		*spec = v1alpha1.ImageStoreSpec{
 			Volume: &v1alpha1.VolumeStore{ClaimName: "first"}, Registries: []v1alpha1.Registry{{Host: v.registry.Host, PlainHTTP: true}},
@@ -152,4 +155,27 @@ func (v *volumes) layerFile(claim string, image *v1alpha1.ClusterImage) string {
 	found, err := v.find(claim, image)
 	require.NoError(v.t, err)
 	return filepath.Join(v.root, claim, layout.Blob(found.Root.Layers()[0].Digest))
+}
+
+// request gives an annotation of a store a new value.
+func (v *volumes) request(store *v1alpha1.ImageStore, annotation string) {
+	kubetest.Edit(v.t, v, store, func(store *v1alpha1.ImageStore) {
+		store.Annotations = map[string]string{annotation: time.Now().String()}
+	})
+}
+
+// spoil gives a layer of the image wrong bytes. The function that it returns says whether the right ones are back.
+func (v *volumes) spoil(claim string, image *v1alpha1.ClusterImage) (intact func() bool) {
+	file := v.layerFile(claim, image)
+	right, err := os.ReadFile(file)
+	require.NoError(v.t, err)
+	require.NoError(v.t, os.WriteFile(file, make([]byte, len(right)), 0o600))
+	return func() bool {
+		now, err := os.ReadFile(file)
+		return err == nil && bytes.Equal(now, right)
+	}
+}
+
+func (v *volumes) loseUpstream() {
+	require.NoError(v.t, os.RemoveAll(filepath.Join(v.root, "registry", "docker")))
 }

@@ -16,13 +16,6 @@ import (
 	"github.com/imagevault/imagevault/internal/store/snapshots"
 )
 
-// requestPass stands in for the wait for a periodic pass.
-func (v *volumes) requestPass(replica *v1alpha1.ImageStore) {
-	kubetest.Edit(v.t, v, replica, func(replica *v1alpha1.ImageStore) {
-		replica.Annotations = map[string]string{v1alpha1.AnnotationRequestedAt: time.Now().String()}
-	})
-}
-
 func TestReplicaFollowsItsSourceAndOutlivesIt(t *testing.T) {
 	v := newVolumes(t)
 	first := v.backUp("first:v1")
@@ -53,7 +46,7 @@ func TestReplicaFollowsItsSourceAndOutlivesIt(t *testing.T) {
 	assert.Len(t, listed, 1)
 
 	require.NoError(t, os.RemoveAll(filepath.Join(v.root, "first")))
-	v.requestPass(replica)
+	v.request(replica, v1alpha1.AnnotationRequestedAt) // in place of the wait for a periodic pass
 	replica = v.awaitCaughtUp(replica, "SourceUnreadable")
 	assert.Contains(t, meta.FindStatusCondition(replica.Status.Conditions, v1alpha1.ConditionCaughtUp).Message, "emptied or replaced")
 	assert.True(t, replica.Ready(), "the source's trouble is not the replica's")

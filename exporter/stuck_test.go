@@ -237,7 +237,7 @@ func (f *fixture) limitJobs(count string) *corev1.ResourceQuota {
 func TestQuotaThatTheStoresOwnJobsFillIsNoFault(t *testing.T) {
 	p := newStoreReconcile(&v1alpha1.ImageStore{}, time.Now())
 	p.store.Active = []*jobs.Job{{}}
-	storestate.Probed(p.store.ImageStore, storeID, "", p.store.Now)
+	storestate.Probed(p.store.ImageStore, storeID, "", nil, p.store.Now)
 	for range 100 {
 		p.store.Now = p.store.Now.Add(refusalDelay)
 		p.jobRefused(apierrors.NewForbidden(batchv1.Resource("jobs"), "export", errors.New("exceeded quota: jobs, requested: count/jobs.batch=1")))
@@ -248,7 +248,7 @@ func TestQuotaThatTheStoresOwnJobsFillIsNoFault(t *testing.T) {
 
 func TestQuotaThatStillCountsADeletedJobIsNoFault(t *testing.T) {
 	p := newStoreReconcile(&v1alpha1.ImageStore{}, time.Now())
-	storestate.Probed(p.store.ImageStore, storeID, "", p.store.Now)
+	storestate.Probed(p.store.ImageStore, storeID, "", nil, p.store.Now)
 	full := apierrors.NewForbidden(batchv1.Resource("jobs"), "export", errors.New("exceeded quota: jobs, requested: count/jobs.batch=1"))
 	p.refused.jobEnded = p.store.Now
 	p.jobRefused(full)

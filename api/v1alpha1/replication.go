@@ -21,6 +21,9 @@ type ReplicationStatus struct {
 	// When the last pass that copied something ended.
 	// +optional
 	LastCopyTime *metav1.Time `json:"lastCopyTime,omitempty"`
+	// When the last pass began that looked at everything again, because verification had found damage here.
+	// +optional
+	LastRecheckTime *metav1.Time `json:"lastRecheckTime,omitempty"`
 	// The last pass that has ended, complete or not.
 	// +optional
 	LastPass *ReplicationPass `json:"lastPass,omitempty"`
@@ -49,6 +52,9 @@ type RepairStatus struct {
 	Replica string `json:"replica"`
 	// A hash of the damage that was known then.
 	Damage string `json:"damage"`
+	// True if the replica had all that was needed.
+	// +optional
+	Succeeded bool `json:"succeeded,omitempty"`
 	// When the attempt ended.
 	FinishedAt metav1.Time `json:"finishedAt"`
 }
@@ -64,6 +70,12 @@ type PreviousStore struct {
 	// this time are in the present store too, and keep their status.
 	// +optional
 	CopiedUntil *metav1.Time `json:"copiedUntil,omitempty"`
+}
+
+// AwaitsRecheck reports whether verification has found damage in a replica, and no pass has looked at everything since.
+func (s *ImageStore) AwaitsRecheck() bool {
+	last := s.Status.Verify.Last
+	return last != nil && last.Damaged > 0 && !last.FinishedAt.Before(s.Status.Replication.LastRecheckTime)
 }
 
 // Inherited reports whether the store has what was written to the store with this ID by that time, because it was

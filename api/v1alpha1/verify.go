@@ -12,7 +12,7 @@ const (
 	AnnotationVerifyRequestedAt = "imagevault.dev/verify-requested-at"
 	// ConditionVerified says what an ImageStore's last round of verification found.
 	ConditionVerified = "Verified"
-	// ReasonSnapshotDamaged is that of a Finding about an image that only snapshots keep. Nothing repairs those by itself.
+	// ReasonSnapshotDamaged is that of a Finding about an image that only snapshots keep. Only a replica repairs those by itself.
 	ReasonSnapshotDamaged = "SnapshotDamaged"
 )
 
@@ -107,6 +107,7 @@ type VerifyRound struct {
 // Finding is an image that a round of verification found damaged or could not check.
 type Finding struct {
 	// The name of the image's ClusterImage or, if only snapshots keep the image, of the newest one's ClusterImageExport.
+	// In a replica, it is the name of a holder of the image.
 	Name string `json:"name"`
 	// The problem as one CamelCase word, such as StoreDamaged or NotReached.
 	Reason string `json:"reason"`

@@ -1088,6 +1088,10 @@ func (in *ReplicationStatus) DeepCopyInto(out *ReplicationStatus) {
 		in, out := &in.LastCopyTime, &out.LastCopyTime
 		*out = (*in).DeepCopy()
 	}
+	if in.LastRecheckTime != nil {
+		in, out := &in.LastRecheckTime, &out.LastRecheckTime
+		*out = (*in).DeepCopy()
+	}
 	if in.LastPass != nil {
 		in, out := &in.LastPass, &out.LastPass
 		*out = new(ReplicationPass)

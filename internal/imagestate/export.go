@@ -149,6 +149,7 @@ func recordStored(image *v1alpha1.ClusterImage, answer work.Answer, storeID stri
 	}
 	status.Missing = (*v1alpha1.Missing)(answer.Missing)
 	status.StoreID = storeID
+	status.PreviousLocation = ""
 	status.ExportedUID = image.UID
 	status.ExportedAt = at(now)
 	if now.Before(image.CreationTimestamp.Time) { // a slow clock must not make the status look restored
@@ -182,6 +183,7 @@ func countFailure(image *v1alpha1.ClusterImage, fault work.Fault, storeID string
 		return
 	}
 	noAccess := slices.Contains(accessFailures, fault.Reason)
+	fault.Message = describePreviousLocation(image) + fault.Message
 	registryFailed(image, fault)
 	if status.Damage != "" {
 		fault = repairFault(image, fault)

@@ -31,7 +31,7 @@ const (
 // Exported reports whether the store has the image. Use it in place of the phase, which may be about a store that
 // has been replaced, or come from a cluster backup. The store may be nil.
 func Exported(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore) bool {
-	return store != nil && image.Status.Phase == v1alpha1.PhaseExported && image.Status.StoreID == store.Status.ID && !Restored(image)
+	return store != nil && image.Status.Phase == v1alpha1.PhaseExported && (image.Status.StoreID == store.Status.ID || movedWith(image, store)) && !Restored(image)
 }
 
 // Restored reports whether the status says Exported but was restored from a cluster backup, and so was written for
@@ -54,9 +54,9 @@ func digestUnconfirmed(image *v1alpha1.ClusterImage) bool {
 	return image.Status.Phase != v1alpha1.PhaseExported && image.Status.ExportedAt != nil
 }
 
-// OfEarlierStore reports whether the image was last tried on a store that has since been replaced.
+// OfEarlierStore reports whether the image was last tried on a store that has since been replaced, and did not move with it.
 func OfEarlierStore(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore) bool {
-	return image.Status.StoreID != "" && store.Status.ID != "" && image.Status.StoreID != store.Status.ID
+	return image.Status.StoreID != "" && store.Status.ID != "" && image.Status.StoreID != store.Status.ID && !movedWith(image, store)
 }
 
 // HasResult reports whether the phase is Exported or Failed, which stay while the image is tried again.

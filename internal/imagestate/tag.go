@@ -129,6 +129,9 @@ func InRepository(ref imageref.Ref, reportedAs string) bool {
 func Inherited(image, tag *v1alpha1.ClusterImage, ref imageref.Ref, now time.Time) {
 	RanAs(image, ref)
 	status := &image.Status
+	if status.Digest == "" && image.Spec.Image == ref.At(digest.Digest(tag.Status.Digest)).String() {
+		status.PreviousLocation = tag.Status.PreviousLocation
+	}
 	if status.LastUsedAt == nil {
 		status.LastUsedAt = at(now)
 	}

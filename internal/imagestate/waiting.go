@@ -42,7 +42,7 @@ func StoreSeen(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, pausedU
 }
 
 // resetStaleResult returns the image to Pending if its status was restored from a cluster backup, or is about a
-// store that has been replaced.
+// store that has been replaced. An image that has moved with its store keeps its result.
 func resetStaleResult(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, now time.Time) {
 	switch status := &image.Status; {
 	case Restored(image):
@@ -55,7 +55,12 @@ func resetStaleResult(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, 
 		if status.Running != nil {
 			status.Running.Tried = true
 		}
+	case store != nil && movedWith(image, store):
+		status.StoreID = store.Status.ID
+		status.VerifiedAt = nil // that was another copy
+		return
 	case store != nil && HasResult(image) && OfEarlierStore(image, store):
+		notePreviousLocation(image, store)
 		resetResult(image)
 	default:
 		return

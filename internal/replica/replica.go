@@ -43,6 +43,8 @@ type Result struct {
 	Released int `json:"released,omitempty"`
 	// Bytes were read from the source's layers and configs.
 	Bytes int64 `json:"bytes,omitempty"`
+	// Rechecked says that the pass was a Recheck, and that later passes will do what it has left undone.
+	Rechecked bool `json:"rechecked,omitempty"`
 	// FirstFailure is set if any failed.
 	FirstFailure error `json:"-"`
 }
@@ -84,7 +86,9 @@ func (p Pass) Run(ctx context.Context) (_ Result, err error) {
 	// The next pass goes on from here, even if this one was interrupted.
 	saving, cancel := context.WithTimeout(context.WithoutCancel(ctx), saveTimeout)
 	defer cancel()
-	return r.result, cmp.Or(err, r.ledger.save(saving, p.To))
+	saveErr := r.ledger.save(saving, p.To)
+	r.result.Rechecked = p.Recheck && saveErr == nil
+	return r.result, cmp.Or(err, saveErr)
 }
 
 // findNew lists both stores, and returns the holds and snapshots to copy.

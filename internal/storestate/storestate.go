@@ -62,17 +62,40 @@ func SettingsSeen(store *v1alpha1.ImageStore, fingerprint string, fault *work.Fa
 	}
 }
 
-// Probed records that a Job has written and read the store with this ID.
-func Probed(store *v1alpha1.ImageStore, id, fingerprint string, now time.Time) {
+// Probed records that a Job has written and read the store with this ID. Others are the cluster's ImageStores, one of
+// which may show that a new ID is that of a replica.
+func Probed(store *v1alpha1.ImageStore, id, fingerprint string, others []v1alpha1.ImageStore, now time.Time) {
 	status := &store.Status
 	if status.ID != "" && status.ID != id {
-		SetCondition(store, v1alpha1.ConditionRefilling, metav1.ConditionTrue, work.StoreChanged, "This is another or an emptied store, so every image is exported again.", now)
+		replaced(store, copiedUntil(status.ID, id, others), now)
 	}
 	status.ID = id
+	status.Location = Location(store)
 	status.ProbedSettings = fingerprint
 	status.NextProbeAt = nil
 	status.NextPruneAt = nil // new keys may have the right to delete
 	SetReady(store, metav1.ConditionTrue, "Probed", "A Job wrote to the store and read it back.", now)
+}
+
+// copiedUntil returns the time up to which the store with one ID is known to have all of the store with another, or nil.
+func copiedUntil(fromID, toID string, stores []v1alpha1.ImageStore) *metav1.Time {
+	for i := range stores {
+		if replica := &stores[i]; replica.Status.ID == toID && replica.Status.Replication.SourceID == fromID && !replica.AwaitsRecheck() {
+			return replica.Status.Replication.LastSyncTime
+		}
+	}
+	return nil
+}
+
+// replaced records what the store pointed at until now.
+func replaced(store *v1alpha1.ImageStore, copiedUntil *metav1.Time, now time.Time) {
+	store.Status.Previous = &v1alpha1.PreviousStore{ID: store.Status.ID, Location: store.Status.Location, CopiedUntil: copiedUntil}
+	if copiedUntil == nil {
+		SetCondition(store, v1alpha1.ConditionRefilling, metav1.ConditionTrue, work.StoreChanged, "This is another or an emptied store, so every image is exported again.", now)
+		return
+	}
+	SetCondition(store, v1alpha1.ConditionRefilling, metav1.ConditionFalse, "Moved",
+		"The store has moved to its replica. Only images that were exported after "+copiedUntil.UTC().Format(time.RFC3339)+" are exported again.", now)
 }
 
 // Location describes where a store's spec points.

@@ -36,7 +36,7 @@ func TestReadyHoldsOnlyForTheSettingsThatWereProbed(t *testing.T) {
 		"SecretNotFound": {fault: &work.Fault{Reason: "SecretNotFound"}},
 	} {
 		store := &v1alpha1.ImageStore{Spec: v1alpha1.ImageStoreSpec{Suspend: seen.suspended}}
-		storestate.Probed(store, "id", "probed", start)
+		storestate.Probed(store, "id", "probed", nil, start)
 		storestate.SettingsSeen(store, seen.fingerprint, seen.fault, start)
 		assert.Equal(t, reason, kube.Ready(store.Status.Conditions).Reason)
 		assert.Equal(t, reason == "Probed", store.Ready(), reason)

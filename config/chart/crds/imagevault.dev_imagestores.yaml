@@ -2059,6 +2059,9 @@ spec:
                   replica:
                     description: The name of the replica.
                     type: string
+                  succeeded:
+                    description: True if the replica had all that was needed.
+                    type: boolean
                 required:
                 - damage
                 - finishedAt
@@ -2100,6 +2103,11 @@ spec:
                     - settings
                     - startedAt
                     type: object
+                  lastRecheckTime:
+                    description: When the last pass began that looked at everything
+                      again, because verification had found damage here.
+                    format: date-time
+                    type: string
                   lastSyncTime:
                     description: |-
                       The replica has all that the source held at this time, which is when the last complete pass began. Absent
@@ -2220,9 +2228,9 @@ spec:
                                 to read.
                               type: string
                             name:
-                              description: The name of the image's ClusterImage or,
-                                if only snapshots keep the image, of the newest one's
-                                ClusterImageExport.
+                              description: |-
+                                The name of the image's ClusterImage or, if only snapshots keep the image, of the newest one's ClusterImageExport.
+                                In a replica, it is the name of a holder of the image.
                               type: string
                             reason:
                               description: The problem as one CamelCase word, such
@@ -2321,9 +2329,9 @@ spec:
                                 to read.
                               type: string
                             name:
-                              description: The name of the image's ClusterImage or,
-                                if only snapshots keep the image, of the newest one's
-                                ClusterImageExport.
+                              description: |-
+                                The name of the image's ClusterImage or, if only snapshots keep the image, of the newest one's ClusterImageExport.
+                                In a replica, it is the name of a holder of the image.
                               type: string
                             reason:
                               description: The problem as one CamelCase word, such

@@ -25,6 +25,7 @@ func Tasks() []task.Task {
 		probe.Task{},
 		&export.Task{},
 		snapshot.Task{},
+		replication.Repair{},
 		replication.Task{},
 		retention.Task{},
 		sourcecheck.Task{},

@@ -124,7 +124,7 @@ func recordNoAnswer(s *task.Store, image *v1alpha1.ClusterImage, outcome *jobs.O
 	switch {
 	case imagestate.OnNode(image) && outcome.Report == nil: // or a node that ends every Job would be tried for ever
 		imagestate.Failed(image, *cmp.Or(cause, &work.Fault{Reason: "JobNotStarted", Message: "The Job did not start."}), s.Status.ID, s.Now)
-	case cause == nil || outcome.Disrupted && !outcome.TimedOut():
+	case cause == nil || outcome.Disrupted && !outcome.TimedOut(), s.Has(image) && image.Status.StoreID != s.Status.ID: // the store has moved
 		imagestate.Unanswered(image, s.Now)
 	case len(outcome.Subjects()) == 1:
 		imagestate.Failed(image, *cause, s.Status.ID, s.Now)

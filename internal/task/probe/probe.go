@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/jobs"
 	"github.com/imagevault/imagevault/internal/runner"
@@ -47,12 +48,18 @@ func run(ctx context.Context, session *runner.Session) (work.Report, error) {
 }
 
 // Finish leaves a fault in the report to the loop, which handles that for every kind of Job.
-func (Task) Finish(_ context.Context, s *task.Store, outcome *jobs.Outcome) error {
+func (Task) Finish(ctx context.Context, s *task.Store, outcome *jobs.Outcome) error {
 	switch report := outcome.Report; {
 	case !outcome.HasSettingsOf(s.Access):
 	case report != nil && report.Fault == nil && report.StoreID != "":
 		s.Replaced = s.Status.ID != "" && s.Status.ID != report.StoreID
-		storestate.Probed(s.ImageStore, report.StoreID, s.Access.Fingerprint, s.Now)
+		var stores v1alpha1.ImageStoreList
+		if s.Replaced {
+			if err := s.Cluster.Live.List(ctx, &stores); err != nil {
+				return err
+			}
+		}
+		storestate.Probed(s.ImageStore, report.StoreID, s.Access.Fingerprint, stores.Items, s.Now)
 	case outcome.NoReport != nil && !outcome.Disrupted:
 		storestate.Failed(s.ImageStore, *outcome.NoReport, s.Access.Fingerprint, s.Now)
 	}

@@ -1,4 +1,5 @@
-// Package replication keeps a replica up to date with its source, in passes of one Job each, and says whether it has caught up.
+// Package replication keeps a replica up to date with its source, in passes of one Job each, and says whether it has
+// caught up. Repair is the Task for the other direction.
 package replication
 
 import (
@@ -92,18 +93,12 @@ func whyBehind(s *task.Store, src *source) *work.Fault {
 		return &work.Fault{Reason: last.Reason, Message: last.Message}
 	case !src.firstChangeSince(last.StartedAt.Time).IsZero():
 		return &work.Fault{Reason: reasonBehind, Message: fmt.Sprintf("ImageStore %s has new images or snapshots, which the next pass copies.", src.Name)}
-	case damageToRepair(s):
-		return &work.Fault{Reason: reasonBehind, Message: "Verification has found damage here, which the next pass repairs from the source."}
+	case s.AwaitsRecheck() || s.Status.Verify.Current != nil && s.Status.Verify.Current.Damaged > 0:
+		return &work.Fault{Reason: "Damaged", Message: "Verification has found damage here. After its round, a pass repairs that from the source."}
 	case s.DueOrRequeue(last.FinishedAt.Add(proofLifetime)):
 		return &work.Fault{Reason: reasonBehind, Message: "The next pass is overdue. See the condition JobsHealthy."}
 	}
 	return nil
-}
-
-// damageToRepair reports whether the last verification found damage, and no complete pass has begun since.
-func damageToRepair(s *task.Store) bool {
-	round := s.Status.Verify.Last
-	return round != nil && round.Damaged > 0 && !round.FinishedAt.Before(s.Status.Replication.LastSyncTime)
 }
 
 // Plan starts a pass when one is due, and stops one whose settings no longer apply.
@@ -123,7 +118,7 @@ func (Task) Plan(ctx context.Context, s *task.Store, slots task.Slots) (plan tas
 	if src == nil || len(active) > 0 || slots.Spare() <= 0 || !s.DueOrRequeue(nextPassAt(s, src)) {
 		return plan, nil
 	}
-	order := Order{Recheck: damageToRepair(s)}
+	order := Order{Recheck: s.AwaitsRecheck()}
 	if order.Retention, err = retentionOf(ctx, s, src); err != nil {
 		return plan, err
 	}
@@ -150,8 +145,8 @@ func nextPassAt(s *task.Store, src *source) time.Time {
 	switch {
 	case last.Reason != "": // ever more slowly, the longer it lasts
 		wait = last.FinishedAt.Sub(meta.FindStatusCondition(s.Status.Conditions, v1alpha1.ConditionCaughtUp).LastTransitionTime.Time) / 2
-	case damageToRepair(s):
-		wait = 0
+	case s.AwaitsRecheck():
+		return s.Status.Verify.Last.FinishedAt.Add(settle)
 	case s.Spec.Retention != nil:
 		wait = s.Spec.Retention.UnusedFor.Duration
 	}
@@ -198,13 +193,36 @@ func (Task) Finish(ctx context.Context, s *task.Store, outcome *jobs.Outcome) er
 	if result.Copied > 0 {
 		status.LastCopyTime = &pass.FinishedAt
 	}
+	if result.Rechecked {
+		status.LastRecheckTime = &pass.StartedAt
+	}
 	if result.Complete {
 		status.LastSyncTime = &pass.StartedAt
 		status.SourceID = src.Status.ID
-		return nil
+		return retryStranded(ctx, s)
 	}
 	failure := cmp.Or(outcome.Failure(), &work.Fault{Reason: "Interrupted", Message: "its Job was stopped, or this store failed"})
 	pass.Reason = failure.Reason
 	pass.Message = fmt.Sprintf("The last pass from ImageStore %s was not complete: %s", src.Name, kube.Sentence(failure.Message))
 	return nil
+}
+
+// retryStranded has the store's own images exported again that stayed behind in its previous location, which may be the source.
+func retryStranded(ctx context.Context, s *task.Store) error {
+	return retryWhere(ctx, s, func(image *v1alpha1.ClusterImage) bool {
+		return image.Status.Phase == v1alpha1.PhaseFailed && image.Status.PreviousLocation != ""
+	})
+}
+
+func retryWhere(ctx context.Context, s *task.Store, wanted func(*v1alpha1.ClusterImage) bool) error {
+	images, err := s.Images(ctx, task.AllImages)
+	for i := 0; err == nil && i < len(images); i++ {
+		if wanted(&images[i]) {
+			err = s.Cluster.UpdateImage(ctx, images[i].Name, func(image *v1alpha1.ClusterImage) error {
+				imagestate.RetryNow(image, s.Now)
+				return nil
+			})
+		}
+	}
+	return err
 }

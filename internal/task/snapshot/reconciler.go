@@ -140,6 +140,10 @@ func (r *reconcile) checkReplacement(ctx context.Context) error {
 	if err := r.Live.Get(ctx, client.ObjectKeyFromObject(r.store), &store); err != nil || store.Status.ID == r.export.Status.Snapshot.StoreID {
 		return client.IgnoreNotFound(err)
 	}
+	if status := &r.export.Status; store.Inherited(status.Snapshot.StoreID, status.CompletionTime) {
+		status.Snapshot.StoreID = store.Status.ID
+		return nil
+	}
 	r.abandon("StoreReplaced", fmt.Sprintf("ImageStore %s was emptied or points elsewhere, so it does not have this snapshot. Create another export.", store.Name))
 	return nil
 }

@@ -33,13 +33,14 @@ func planSnapshots(ctx context.Context, s *task.Store, images []v1alpha1.Cluster
 	if err != nil {
 		return task.Plan{}, err
 	}
-	if len(finished) == 0 {
+	isReplica := s.Spec.ReplicaOf != ""
+	if len(finished) == 0 && !isReplica {
 		status.SnapshotHashFrom = ""
 		endRound(s)
 		return task.Plan{}, nil
 	}
 	budget := hashBudget(s.ImageStore)
-	order := SnapshotOrder{Snapshots: finished, HashFrom: status.SnapshotHashFrom, Hash: budget > 0, Budget: budget - round.HashedBytes}
+	order := SnapshotOrder{Snapshots: finished, Everything: isReplica, HashFrom: status.SnapshotHashFrom, Hash: budget > 0, Budget: budget - round.HashedBytes}
 	if after, found := strings.CutPrefix(round.Done, snapshotCursor); found {
 		order.After = after
 	}
@@ -97,11 +98,16 @@ func finishSnapshots(ctx context.Context, s *task.Store, outcome *jobs.Outcome) 
 	isDeleted := func(finding v1alpha1.Finding) bool {
 		return !slices.ContainsFunc(finished, func(snapshot Snapshot) bool { return snapshot.Name == finding.Name })
 	}
+	outdated := s.Spec.ReplicaOf == "" && (len(finished) == 0 || result.Complete && slices.ContainsFunc(result.Findings, isDeleted))
 	switch {
-	case len(finished) == 0, !result.Complete && outcome.Interrupted(), result.Complete && slices.ContainsFunc(result.Findings, isDeleted):
+	case outdated, !result.Complete && outcome.Interrupted():
 		return nil
 	case !result.Complete:
-		addFinding(round, &round.Unchecked, finished[0].Name, faultOn(outcome, &work.Findings{}, 0))
+		name := s.Name
+		if len(finished) > 0 {
+			name = finished[0].Name
+		}
+		addFinding(round, &round.Unchecked, name, faultOn(outcome, &work.Findings{}, 0))
 		endRound(s)
 		return nil
 	}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/opencontainers/go-digest"
+
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/layout"
@@ -24,6 +26,8 @@ import (
 type SnapshotOrder struct {
 	// Snapshots are newest first.
 	Snapshots []Snapshot `json:"snapshots"`
+	// Everything stands for the images of all holders, in place of Snapshots and Covered. It is for a replica.
+	Everything bool `json:"everything,omitempty"`
 	// Covered are the images that have a ClusterImage, and are verified through that.
 	Covered []string `json:"covered,omitempty"`
 	// After is the end of the last page.
@@ -85,6 +89,7 @@ func keyOf(ref imageref.Ref) string { return layout.Hash(ref.String())[:16] }
 // kept is an image of a snapshot.
 type kept struct {
 	ref      imageref.Ref
+	digest   digest.Digest
 	snapshot Snapshot
 	key      string
 	size     int64
@@ -97,10 +102,16 @@ func checkSnapshots(ctx context.Context, session *runner.Session, order Snapshot
 		return work.Report{}, err
 	}
 	result := &SnapshotResult{}
-	images := listKept(ctx, s, order, result)
+	var images []kept
+	if !order.Everything {
+		images = listKept(ctx, s, order, result)
+	} else if images, err = listHeld(ctx, s, order, result); err != nil {
+		session.StoreWorks(ctx)
+		return work.Report{Failure: runner.FaultOf(err)}, session.StoreFault()
+	}
 	page := images[:min(len(images), work.MaxVerifyImages)]
 	transfer.Each(ctx, page, func(i int, image kept) {
-		hold, _ := s.Held(ctx, image.ref, image.ref.Digest, image.snapshot.Holder) // checkImage reports a failure
+		hold, _ := s.Held(ctx, image.ref, image.digest, image.snapshot.Holder) // checkImage reports a failure
 		page[i].size = hold.Size
 	})
 	page, result.HashFrom = chooseHashed(page, order)
@@ -110,6 +121,11 @@ func checkSnapshots(ctx context.Context, session *runner.Session, order Snapshot
 		result.HashFrom = "" // hashing was to resume, but no image is left from there on
 	}
 	checkKept(ctx, session, s, page, result)
+	for i, finding := range result.Findings {
+		if order.Everything && finding.Reason == v1alpha1.ReasonSnapshotDamaged { // most holders are not snapshots
+			result.Findings[i].Reason = string(store.Damaged)
+		}
+	}
 	// A store that is down, or was emptied meanwhile, says nothing about a snapshot.
 	result.Complete = ctx.Err() == nil && (result.Damaged+result.Unchecked == 0 || session.StoreWorks(ctx))
 	return work.Report{StoreID: s.ID(), Result: result}, session.StoreFault()
@@ -138,7 +154,7 @@ func listKept(ctx context.Context, s *store.Store, order SnapshotOrder, result *
 				key := keyOf(ref)
 				_, covered := slices.BinarySearch(order.Covered, key)
 				if _, known := images[key]; !known && !covered && key > order.After {
-					images[key] = kept{ref: ref, snapshot: snapshot, key: key}
+					images[key] = kept{ref: ref, digest: ref.Digest, snapshot: snapshot, key: key}
 				}
 			}
 		}
@@ -178,7 +194,7 @@ func checkKept(ctx context.Context, session *runner.Session, s *store.Store, pag
 		verifier := storeverify.New(s, depth)
 		images := slices.DeleteFunc(slices.Clone(page), func(image kept) bool { return image.hash != (depth == storeverify.Content) })
 		transfer.Each(ctx, images, func(_ int, image kept) {
-			verdict, err := checkImage(ctx, s, verifier, Image{Reference: image.ref.String(), Digest: image.ref.Digest.String()}, image.snapshot.Holder)
+			verdict, err := checkImage(ctx, s, verifier, Image{Reference: image.ref.String(), Digest: image.digest.String()}, image.snapshot.Holder)
 			mutex.Lock()
 			defer mutex.Unlock()
 			if verdict != work.Sound {

@@ -1,6 +1,6 @@
 // Package verify checks a store's images in rounds. A round first hashes as many as its budget allows, and then
 // looks for every part of all of them, so that this second phase finds the damage marks of shared blobs. Last come
-// the images that only snapshots keep.
+// the images that only snapshots keep or, in a replica, those of every holder.
 package verify
 
 import (
@@ -42,6 +42,9 @@ func (Task) Update(_ context.Context, s *task.Store) error {
 	if s.Replaced && (status.Current != nil || status.Last != nil) {
 		*status = v1alpha1.VerifyStatus{HandledRequest: status.HandledRequest}
 		setVerified(s, metav1.ConditionUnknown, work.StoreChanged, "This is another or an emptied store, which no round has verified yet.")
+	}
+	if s.Replaced && s.Status.Previous.CopiedUntil != nil {
+		status.IdleSince = &metav1.Time{Time: time.Unix(0, 0)} // after a move, a round is due at once
 	}
 	if !s.Ready() {
 		return nil
@@ -111,9 +114,11 @@ func endRound(s *task.Store) {
 	summary := fmt.Sprintf("The round that ended at %s found %d images present, %d damaged and %d unreadable; it hashed %d (%s).",
 		s.Now.UTC().Format(time.RFC3339), last.Present, last.Damaged, last.Unchecked, last.Hashed, humanize.IBytes(uint64(max(last.HashedBytes, 0))))
 	switch {
+	case last.Damaged > 0 && s.Spec.ReplicaOf != "":
+		setVerified(s, metav1.ConditionFalse, "DamageFound", summary+" Those that the source has are copied again; status.verify.last.findings names them.")
 	case slices.ContainsFunc(last.Findings, func(f v1alpha1.Finding) bool { return f.Reason == v1alpha1.ReasonSnapshotDamaged }):
 		setVerified(s, metav1.ConditionFalse, "DamageFound", summary+
-			" status.verify.last.findings names them. One that only a snapshot keeps is not repaired until you run imagevault export for it.")
+			" status.verify.last.findings names them. One that only a snapshot keeps is repaired from a replica, or else when you run imagevault export for it.")
 	case last.Damaged > 0:
 		setVerified(s, metav1.ConditionFalse, "DamageFound", summary+" Damaged images are exported again; status.verify.last.findings names them.")
 	case last.Unchecked > 0:

@@ -35,7 +35,7 @@ func TestRoundBeginsWhenItsIntervalIsOverOrOnRequest(t *testing.T) {
 		s.Spec.Suspend = want.suspended
 		s.Spec.Verify.Interval = &metav1.Duration{Duration: time.Hour}
 		s.Status.Verify = v1alpha1.VerifyStatus{IdleSince: &metav1.Time{Time: idleSince}, HandledRequest: "handled"}
-		storestate.Probed(s.ImageStore, "id", "", idleSince)
+		storestate.Probed(s.ImageStore, "id", "", nil, idleSince)
 
 		require.NoError(t, Task{}.Update(t.Context(), s))
 		assert.Equal(t, want.begins, s.Status.Verify.Current != nil, name)
