@@ -18,6 +18,7 @@ import (
 	"github.com/imagevault/imagevault/internal/paging"
 	"github.com/imagevault/imagevault/internal/task"
 	"github.com/imagevault/imagevault/internal/task/all"
+	"github.com/imagevault/imagevault/internal/task/schedule"
 	"github.com/imagevault/imagevault/internal/workload"
 )
 
@@ -83,6 +84,9 @@ func setup(ctx context.Context, mgr ctrl.Manager, options Options, clock clock.C
 		effects: map[string]task.Effect{},
 	}
 	if err := setupServers(mgr, loop.jobs, options.Serve); err != nil {
+		return err
+	}
+	if err := schedule.Install(mgr, cluster); err != nil {
 		return err
 	}
 	builder := newLoopBuilder(mgr)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,6 +20,7 @@ import (
 	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
+	"github.com/imagevault/imagevault/internal/store/snapshots"
 	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/wire"
 )
@@ -52,11 +54,13 @@ func TestSnapshotHasWhatRanAndSurvivesARestart(t *testing.T) {
 	f.Add(t, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: shop, Name: "default"}, ImagePullSecrets: []corev1.LocalObjectReference{{Name: "login"}}},
 		&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: shop, Name: "login"}, Type: corev1.SecretTypeDockerConfigJson,
 			StringData: map[string]string{corev1.DockerConfigJsonKey: `{"auths":{"registry.test":{"username":"u","password":"p"}}}`}})
+	var pods []snapshots.Workload
 	for age, running := range []string{someDigest, older} {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: shop, GenerateName: "app-"}, Spec: corev1.PodSpec{Containers: []corev1.Container{
 			{Name: "app", Image: "registry.test/app:v1"}, {Name: "excluded", Image: "registry.test/debug:v1"},
 		}}}
 		f.Add(t, pod)
+		pods = append(pods, snapshots.Workload{Namespace: shop, Kind: "Pod", Name: pod.Name, Running: true})
 		kubetest.EditStatus(t, f, pod, func(pod *corev1.Pod) {
 			pod.Status.StartTime = &metav1.Time{Time: time.Now().Add(-time.Duration(age) * time.Hour)}
 			pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "app", Image: "registry.test/app:v1", ImageID: "registry.test/app@" + running}}
@@ -76,10 +80,12 @@ func TestSnapshotHasWhatRanAndSurvivesARestart(t *testing.T) {
 
 	write := f.nextJob(wire.WriteSnapshot)
 	assert.Equal(t, []wire.Image{
-		{Reference: "registry.test/app:v1", Digest: someDigest, Namespaces: []string{shop}},
-		{Reference: "registry.test/app:v1", Digest: older, Running: true, Namespaces: []string{shop}},
+		{Reference: "registry.test/app:v1", Digest: someDigest, Namespaces: []string{shop}, Workloads: pods[:1]},
+		{Reference: "registry.test/app:v1", Digest: older, Running: true, Namespaces: []string{shop}, Workloads: pods[1:]},
 	}, write.order.Images)
 	assert.Equal(t, "snapshot/cluster/before/"+string(export.UID), write.order.Snapshot.Holder)
+	assert.Equal(t, &snapshots.Scope{Namespaces: []string{shop}, Excludes: []string{"*/debug"}}, write.order.Snapshot.Scope)
+	assert.Equal(t, []snapshots.MissingImage{{Reference: "not valid", Reason: "InvalidReference"}}, write.order.Snapshot.MissingImages)
 	write.answerVerdicts("sd")
 	status := f.awaitExport(export, "ImagesFailed")
 	assert.Equal(t, []int32{3, 0, 1, 2}, []int32{status.Desired, status.Active, status.Succeeded, status.Failed})
@@ -109,11 +115,66 @@ func TestSnapshotOfTheWholeClusterHasWhatNoPodNames(t *testing.T) {
 
 	export := f.addExport("whole", v1alpha1.ClusterImageExportSpec{Namespaces: []v1alpha1.NamespaceName{}, Includes: []v1alpha1.Glob{"whole.test/*"}})
 	write := f.nextJob(wire.WriteSnapshot)
+	for i, kind := range []string{"App", "Node", "additionalImages"} {
+		require.Len(t, write.order.Images[i].Workloads, 1)
+		assert.Equal(t, kind, write.order.Images[i].Workloads[0].Kind)
+		write.order.Images[i].Workloads = nil
+	}
 	assert.Equal(t, want, write.order.Images)
+	assert.Equal(t, []string{f.namespace}, write.order.Snapshot.MissingImages[0].Namespaces)
 	write.answerVerdicts("sss")
 	failed := f.awaitExport(export, "ImagesFailed").FailedImages
 	require.Len(t, failed, 1)
 	assert.Equal(t, f.namespace+"/App/huge UnreadableWorkload", failed[0].Image+" "+failed[0].Reason)
+}
+
+func TestSnapshotNamesWorkloadsAndNotTheirPods(t *testing.T) {
+	f := newReadyFixture(t, nil)
+	f.addExported("registry.test/app:v1")
+	f.addExported("registry.test/app:v2")
+	shop := f.Namespace(t, nil)
+	add := func(apiVersion, kind, name string, owner client.Object, spec string) client.Object {
+		object := kubetest.Object(t, shop, fmt.Sprintf("{apiVersion: %s, kind: %s, metadata: {name: %s}, spec: %s}", apiVersion, kind, name, spec))
+		if owner != nil {
+			object.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(owner, owner.GetObjectKind().GroupVersionKind())})
+		}
+		f.Add(t, object)
+		return object
+	}
+	const (
+		replicas = "{selector: {matchLabels: {a: b}}, template: {metadata: {labels: {a: b}}, spec: {containers: [{name: app, image: 'registry.test/app:%s'}]}}}"
+		podSpec  = "{restartPolicy: Never, containers: [{name: app, image: 'registry.test/app:v2'}]}"
+	)
+	addPod := func(name string, owner client.Object, phase corev1.PodPhase) {
+		add("v1", "Pod", name, owner, podSpec)
+		kubetest.EditStatus(t, f, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: shop, Name: name}}, func(pod *corev1.Pod) {
+			pod.Status.Phase = phase
+			if phase != corev1.PodPending {
+				pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "app", Image: "registry.test/app:v2", ImageID: "registry.test/app@" + someDigest}}
+			}
+		})
+	}
+	web := add("apps/v1", "Deployment", "web", nil, fmt.Sprintf(replicas, "v2"))
+	add("apps/v1", "ReplicaSet", "web-old", web, fmt.Sprintf(replicas, "v1"))
+	current := add("apps/v1", "ReplicaSet", "web-new", web, fmt.Sprintf(replicas, "v2"))
+	addPod("web-1", current, corev1.PodRunning)
+	addPod("web-2", current, corev1.PodPending)
+	report := add("batch/v1", "CronJob", "report", nil, "{schedule: '@daily', jobTemplate: {spec: {template: {spec: "+podSpec+"}}}}")
+	addPod("report-1-a", add("batch/v1", "Job", "report-1", report, "{template: {spec: "+podSpec+"}}"), corev1.PodSucceeded)
+	addPod("waiting", nil, corev1.PodPending)
+
+	export := f.addExport("shop", v1alpha1.ClusterImageExportSpec{Namespaces: []v1alpha1.NamespaceName{v1alpha1.NamespaceName(shop)}})
+	write := f.nextJob(wire.WriteSnapshot)
+	require.Len(t, write.order.Images, 2)
+	assert.Equal(t, []snapshots.Workload{{Namespace: shop, Kind: "Deployment", Name: "web"}}, write.order.Images[0].Workloads)
+	assert.Equal(t, []snapshots.Workload{
+		{Namespace: shop, Kind: "CronJob", Name: "report"},
+		{Namespace: shop, Kind: "Deployment", Name: "web", Running: true},
+		{Namespace: shop, Kind: "Pod", Name: "waiting"},
+	}, write.order.Images[1].Workloads)
+	write.answerVerdicts("ss")
+	f.awaitExport(export, imagestate.ReasonExported)
+	require.NoError(t, f.DeleteAllOf(t.Context(), &appsv1.ReplicaSet{}, client.InNamespace(shop)))
 }
 
 func TestSnapshotEndings(t *testing.T) {

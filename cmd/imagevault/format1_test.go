@@ -73,6 +73,8 @@ func TestAStoreInFormat1StaysReadable(t *testing.T) {
 	t.Run("restore", func(t *testing.T) {
 		host := lab.StartRegistry(t).Host
 		succeed(t, "restore", "--to", host, "localhost/signed:v1", "*/moved:v1", "localhost/partial@"+partialARM)
+		byTime, _ := succeed(t, "list", "--snapshots", "--at", "2100-01-01", "--namespace", "shop")
+		assert.Regexp(t, `\nshop +- +- +localhost`, byTime)
 		succeed(t, "restore", "--to", host+"/then", "--snapshot", "nightly", "--namespace", "shop")
 		for _, restored := range [][2]string{
 			{"localhost/signed:v1", signed},

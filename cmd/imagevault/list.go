@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -13,39 +12,45 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/imagevault/imagevault/internal/layout"
+	"github.com/imagevault/imagevault/internal/selection"
 	"github.com/imagevault/imagevault/internal/store"
-	"github.com/imagevault/imagevault/internal/store/snapshots"
 )
 
 type listFlags struct {
 	storeFlags
 	output    string
 	snapshots bool
+	query     selection.SnapshotQuery
 }
 
 func newListCommand() *cobra.Command {
 	var flags listFlags
 	cmd := &cobra.Command{
-		Use:   "list [--snapshots] [-o json]",
+		Use:   "list [--snapshots [--snapshot NAME | --at TIME] [--namespace NAMESPACE]] [-o json]",
 		Short: "Show what the store holds",
 		Example: `  imagevault list
-  imagevault list --store s3://images/prod -o json`,
+  imagevault list --store s3://images/prod -o json
+  imagevault list --snapshots --at 2026-12-22 --namespace shop`,
 		Args: noArguments,
 		RunE: flags.run,
 	}
 	flags.register(cmd)
 	cmd.Flags().StringVarP(&flags.output, "output", "o", "table", "table or json")
 	cmd.Flags().BoolVar(&flags.snapshots, "snapshots", false, "show the snapshots in place of the images")
+	registerSnapshotFlags(cmd, &flags.query, "show")
 	return cmd
 }
 
 func (f *listFlags) run(cmd *cobra.Command, _ []string) error {
-	if err := checkTableOrJSON(f.output); err != nil {
+	if err := cmp.Or(checkTableOrJSON(f.output), checkSnapshotFlags(f.query)); err != nil {
 		return err
 	}
 	s, err := f.openAndWarn(cmd)
 	if err != nil {
 		return err
+	}
+	if f.query.Given() {
+		return showSnapshot(cmd, s, f.query, f.output)
 	}
 	if f.snapshots {
 		return listSnapshots(cmd.Context(), cmd.OutOrStdout(), s, f.output)
@@ -80,34 +85,4 @@ func writeHoldsJSON(out io.Writer, holds []store.Hold) error {
 		entries[i] = entry{hold, layout.Repository(hold.Reference)}
 	}
 	return printJSON(out, entries)
-}
-
-func listSnapshots(ctx context.Context, out io.Writer, s *store.Store, output string) error {
-	all, damage := snapshots.List(ctx, s)
-	if damage != nil && !store.Lacks(damage) {
-		return damage
-	}
-	if output == "json" {
-		return errors.Join(damage, writeSnapshotsJSON(ctx, out, s, all))
-	}
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NAME\tTAKEN\tIMAGES\tMISSING\tHOLDER")
-	for _, snapshot := range all {
-		fmt.Fprintf(table, "%s\t%s\t%d\t%d\t%s\n", snapshot.Name, snapshot.Time.Format(time.RFC3339), snapshot.Images, snapshot.Missing, snapshot.Holder)
-	}
-	return errors.Join(damage, table.Flush())
-}
-
-func writeSnapshotsJSON(ctx context.Context, out io.Writer, s *store.Store, all []snapshots.Snapshot) (failure error) {
-	type entry struct {
-		snapshots.Snapshot
-		Contents []snapshots.Image `json:"contents"`
-	}
-	entries := make([]entry, len(all))
-	for i, snapshot := range all {
-		images, err := snapshots.Images(ctx, s, snapshot)
-		entries[i] = entry{snapshot, images}
-		failure = errors.Join(failure, err)
-	}
-	return errors.Join(failure, printJSON(out, entries))
 }

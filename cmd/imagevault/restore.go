@@ -29,17 +29,17 @@ const (
 
 type restoreFlags struct {
 	storeFlags
-	names               nameFlags
-	archive, platform   string
-	snapshot, namespace string
-	output              string
-	dryRun              bool
+	names             nameFlags
+	archive, platform string
+	query             selection.SnapshotQuery
+	output            string
+	dryRun            bool
 }
 
 func newRestoreCommand() *cobra.Command {
 	var flags restoreFlags
 	cmd := &cobra.Command{
-		Use:   "restore (--to REGISTRY[/PREFIX] | --original-names | --map FROM=TO | --archive FILE) [REF... | --snapshot NAME]",
+		Use:   "restore (--to REGISTRY[/PREFIX] | --original-names | --map FROM=TO | --archive FILE) [REF... | --snapshot NAME | --at TIME]",
 		Short: "Push stored images to a registry, or write them to a tar",
 		Long: `Push images to REGISTRY[/PREFIX]/<repository as stored>, back to where they came from, or to the
 names that --map gives; or write them to one tar under their own names. Digests do not change. A REF
@@ -48,6 +48,7 @@ configs.`,
 		Example: `  imagevault restore --to registry.example.com/restored nginx:1.27 'ghcr.io/acme/*'
   imagevault restore --store s3://images/prod --to http://registry.internal:5000
   imagevault restore --to registry.example.com --snapshot before-upgrade --namespace shop
+  imagevault restore --to registry.example.com --at 2026-12-22T14:30
   imagevault restore --original-names 'registry.example.com/*'
   imagevault restore --map docker.io=new.example.com/hub --to new.example.com/other -o kustomize
   imagevault restore --to quay.io/acme --flatten --dry-run
@@ -60,8 +61,7 @@ configs.`,
 	cmd.Flags().StringVarP(&flags.output, "output", "o", textOutput, "text, or kustomize for the images block that points manifests at the restored images")
 	cmd.Flags().StringVar(&flags.archive, "archive", "", "the tar `FILE` to write, or - for standard output")
 	cmd.Flags().StringVar(&flags.platform, "load-platform", "linux/"+runtime.GOARCH, "the `OS/ARCH` that the archive's manifest.json lists for docker load")
-	cmd.Flags().Var((*nonEmpty)(&flags.snapshot), "snapshot", "restore what the snapshot with this `NAME` or holder has, with its tags as they were")
-	cmd.Flags().StringVarP(&flags.namespace, "namespace", "n", "", "restore only what this `NAMESPACE` referred to in the snapshot")
+	registerSnapshotFlags(cmd, &flags.query, "restore")
 	for _, flag := range []string{"to", "original-names", "map", "flatten", "plain-http", "dry-run", "output"} {
 		cmd.MarkFlagsMutuallyExclusive(flag, "archive")
 	}
@@ -106,11 +106,14 @@ func (f *restoreFlags) run(cmd *cobra.Command, args []string) error {
 }
 
 func (f *restoreFlags) check(stdout io.Writer, args []string) (naming.Rules, error) {
+	if err := checkSnapshotFlags(f.query); err != nil {
+		return naming.Rules{}, err
+	}
 	switch {
-	case f.snapshot != "" && len(args) > 0:
+	case f.query.Name != "" && len(args) > 0:
 		return naming.Rules{}, errors.New("give either --snapshot or references, not both")
-	case f.snapshot == "" && f.namespace != "":
-		return naming.Rules{}, errors.New("--namespace needs --snapshot, since only a snapshot knows of namespaces")
+	case f.query.Given() && len(args) > 0:
+		return naming.Rules{}, errors.New("give either --at or references, not both")
 	case f.output != textOutput && f.output != kustomizeOutput:
 		return naming.Rules{}, fmt.Errorf("invalid output %q: want text or kustomize", f.output)
 	case f.archive == "":
@@ -122,8 +125,8 @@ func (f *restoreFlags) check(stdout io.Writer, args []string) (naming.Rules, err
 }
 
 func (f *restoreFlags) choose(cmd *cobra.Command, s *store.Store, args []string) (selection.Selection, error) {
-	if f.snapshot != "" {
-		return selection.Snapshot(cmd.Context(), s, f.snapshot, f.namespace, cmd.ErrOrStderr())
+	if f.query.Given() {
+		return selection.Snapshot(cmd.Context(), s, f.query, cmd.ErrOrStderr())
 	}
 	chosen, err := selection.Stored(cmd.Context(), s, args)
 	if err == nil {

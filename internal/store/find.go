@@ -24,6 +24,11 @@ func (s *Store) Find(ctx context.Context, ref imageref.Ref) (Image, error) {
 
 // Find is Store.Find for a run that looks for many images.
 func (x *HoldIndex) Find(ctx context.Context, ref imageref.Ref) (Image, error) {
+	if x.snapshot != "" {
+		if image, found, err := x.findByOneHold(ctx, ref); found || err != nil {
+			return image, err
+		}
+	}
 	image, err := search{lookup{x.store, ref}, x}.image(ctx)
 	if ref.Digest != "" && errors.Is(err, ErrNotFound) { // its hold may be newer than the listing
 		return x.store.Find(ctx, ref)
@@ -42,7 +47,12 @@ func (l search) image(ctx context.Context) (Image, error) {
 	if err != nil {
 		return Image{}, err
 	}
-	image := Image{Public: hold.Public, Incomplete: hold.Incomplete}
+	return l.imageOf(ctx, hold)
+}
+
+// imageOf returns what a hold keeps of the reference's image.
+func (l lookup) imageOf(ctx context.Context, hold Hold) (image Image, err error) {
+	image = Image{Public: hold.Public, Incomplete: hold.Incomplete}
 	if image.Graph, err = l.graph(ctx, cmp.Or(l.ref.Digest, hold.Digest), hold.Omitted); err != nil {
 		return Image{}, err
 	}

@@ -16,12 +16,13 @@ import (
 // that are added later. It is safe for concurrent use.
 type HoldIndex struct {
 	store *Store
-	// snapshot is the holder of the snapshot that is being taken, if any.
-	snapshot string
-	// listings and parents are by repository, and times by the key of a hold.
-	listings memo[*holdListing]
-	parents  memo[*parentSearch]
-	times    memo[time.Time]
+	// snapshot is the holder of the snapshot that is being taken, if any, and cluster that of its cluster.
+	snapshot, cluster string
+	// listings, linkListings and parents are by repository, and times by the key of a hold.
+	listings     memo[*holdListing]
+	linkListings memo[*linkListing]
+	parents      memo[*parentSearch]
+	times        memo[time.Time]
 	// manifests is by Hold.Scope.
 	manifests memo[map[digest.Digest]bool]
 }
@@ -118,6 +119,9 @@ func heldBy(holder string) func(listedHold) bool {
 
 // IsTagged reports whether ref's digest has a readable hold under a tag alone.
 func (x *HoldIndex) IsTagged(ctx context.Context, ref imageref.Ref) (bool, error) {
+	if x.snapshot != "" {
+		return x.isTaggedByLinks(ctx, ref)
+	}
 	byDigest := layout.Hash(ref.At(ref.Digest).String())
 	holds, err := x.read(ctx, ref, func(hold listedHold) bool { return hold.ReferenceHash != byDigest })
 	return slices.ContainsFunc(holds, func(hold Hold) bool { return hold.Reference.Digest == "" }), ignoreDamage(err)

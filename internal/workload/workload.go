@@ -10,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -43,6 +44,8 @@ type Workload struct {
 	References []Reference
 	// Past is true for what has finished or is being deleted, and for a revision that only a rollback would return to.
 	Past bool
+	// Controller is the owner that manages the object, or nil.
+	Controller *metav1.OwnerReference
 	// Pod is nil unless this is one.
 	Pod *corev1.Pod
 	// BuiltInPause is the name of a pause image that is part of the node's own disk image, and so needs no backup.
@@ -66,6 +69,12 @@ type Reference struct {
 
 // Of summarises a pod, a controller, a node or an unstructured object of a custom kind. Anything else has no references.
 func Of(object client.Object) Workload {
+	w := summarise(object)
+	w.Controller = metav1.GetControllerOf(object)
+	return w
+}
+
+func summarise(object client.Object) Workload {
 	switch o := object.(type) {
 	case *corev1.Pod:
 		return ofPod(o)

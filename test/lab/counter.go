@@ -7,6 +7,7 @@ import (
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
+	"strings"
 	"sync/atomic"
 )
 
@@ -15,7 +16,7 @@ type Counter struct {
 	// Endpoint is a URL such as http://127.0.0.1:41234.
 	Endpoint string
 
-	requests, pages, keys atomic.Int64
+	requests, pages, keys, leases atomic.Int64
 }
 
 // Cost is what some work has asked of an object store.
@@ -24,6 +25,8 @@ type Cost struct {
 	Requests, Pages int
 	// Keys counts the keys in all listings.
 	Keys int
+	// Leases counts those of the requests that are for leases. Their number depends on timing.
+	Leases int
 }
 
 // StartCounter starts a proxy for the server.
@@ -45,9 +48,9 @@ func StartCounter(t T, server *MinIO) *Counter {
 
 // Measure returns the cost of work. Nothing else may use the proxy meanwhile.
 func (c *Counter) Measure(work func()) Cost {
-	requests, pages, keys := c.requests.Load(), c.pages.Load(), c.keys.Load()
+	requests, pages, keys, leases := c.requests.Load(), c.pages.Load(), c.keys.Load(), c.leases.Load()
 	work()
-	return Cost{int(c.requests.Load() - requests), int(c.pages.Load() - pages), int(c.keys.Load() - keys)}
+	return Cost{int(c.requests.Load() - requests), int(c.pages.Load() - pages), int(c.keys.Load() - keys), int(c.leases.Load() - leases)}
 }
 
 func (c *Counter) count(answer *http.Response) error {
@@ -56,6 +59,9 @@ func (c *Counter) count(answer *http.Response) error {
 		c.requests.Add(1)
 	} else {
 		c.pages.Add(1)
+	}
+	if target := answer.Request.URL.Path + query.Get("prefix"); strings.Contains(target, "/leases/write/") || strings.Contains(target, "/leases/prune/") {
+		c.leases.Add(1)
 	}
 	if !query.Has("list-type") {
 		return nil

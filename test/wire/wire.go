@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/imagevault/imagevault/internal/backend"
+	"github.com/imagevault/imagevault/internal/store/snapshots"
 	"github.com/imagevault/imagevault/internal/task/all"
 	"github.com/imagevault/imagevault/internal/task/export"
 	"github.com/imagevault/imagevault/internal/work"
@@ -54,16 +55,18 @@ type Order struct {
 
 // Image has the fields of an image in any order.
 type Image struct {
-	Reference   string            `json:"reference"`
-	Digest      string            `json:"digest,omitempty"`
-	Running     bool              `json:"running,omitempty"`
-	OtherName   string            `json:"otherName,omitempty"`
-	Foreign     string            `json:"foreign,omitempty"`
-	Keep        work.Keep         `json:"keep,omitempty"`
-	KeepAfter   int64             `json:"keepAfter,omitempty"`
-	Namespaces  []string          `json:"namespaces,omitempty"`
-	Credentials []work.Credential `json:"logins,omitempty"`
-	LoginID     string            `json:"loginID,omitempty"`
+	Reference        string               `json:"reference"`
+	Digest           string               `json:"digest,omitempty"`
+	Running          bool                 `json:"running,omitempty"`
+	OtherName        string               `json:"otherName,omitempty"`
+	Foreign          string               `json:"foreign,omitempty"`
+	Keep             work.Keep            `json:"keep,omitempty"`
+	KeepAfter        int64                `json:"keepAfter,omitempty"`
+	Namespaces       []string             `json:"namespaces,omitempty"`
+	Workloads        []snapshots.Workload `json:"workloads,omitempty"`
+	OmittedWorkloads int                  `json:"omittedWorkloads,omitempty"`
+	Credentials      []work.Credential    `json:"logins,omitempty"`
+	LoginID          string               `json:"loginID,omitempty"`
 }
 
 // Snapshot describes the snapshot of an order.
@@ -75,6 +78,10 @@ type Snapshot struct {
 	Parts    int    `json:"parts"`
 	Desired  int    `json:"desired"`
 	Archives string `json:"archives,omitempty"`
+
+	Schedule      string                   `json:"schedule,omitempty"`
+	Scope         *snapshots.Scope         `json:"scope,omitempty"`
+	MissingImages []snapshots.MissingImage `json:"missingImages,omitempty"`
 }
 
 // Report has the fields of all reports.

@@ -12,6 +12,7 @@ tests:
       - {series: 'imagevault_store_condition{store="default",condition="Refilling",pod="a"}', values: 0x24}
       - {series: 'imagevault_damaged_images{store="default",pod="a"}', values: 1x9 0x14}
       - {series: 'imagevault_replica_lag_seconds{store="offsite",pod="a"}', values: 0+300x13 900x10}
+      - {series: 'imagevault_schedule_overdue_seconds{schedule="nightly",pod="a"}', values: 0+300x22 0 0}
       - {series: 'imagevault_last_copy_images{store="default",pod="a"}', values: 0x24}
       - {series: 'imagevault_rescued_containers{pod="a"}', values: 0x24}
       - {series: 'imagevault_rescue_ready{policy="default",pod="a"}', values: 0x3 1x20}
@@ -35,6 +36,7 @@ tests:
       - {series: 'imagevault_store_condition{store="default",condition="Refilling",pod="a"}', values: 1x24}
       - {series: 'imagevault_damaged_images{store="default",pod="a"}', values: 1x24}
       - {series: 'imagevault_replica_lag_seconds{store="offsite",pod="a"}', values: 0+300x24}
+      - {series: 'imagevault_schedule_overdue_seconds{schedule="nightly",pod="a"}', values: 3600+300x24}
       - {series: 'imagevault_last_copy_images{store="default",pod="a"}', values: 1x24}
       - {series: 'imagevault_rescued_containers{pod="a"}', values: 1x24}
       - {series: 'imagevault_rescue_ready{policy="default",pod="a"}', values: 0x24}
@@ -56,6 +58,7 @@ tests:
           - {labels: '{alertname="ImagevaultJobsUnhealthy"}', value: 1}
           - {labels: '{alertname="ImagevaultImagesDamaged"}', value: 1}
           - {labels: '{alertname="ImagevaultReplicaBehind"}', value: 1}
+          - {labels: '{alertname="ImagevaultSnapshotOverdue"}', value: 1}
           - {labels: '{alertname="ImagevaultLastCopy"}', value: 1}
           - {labels: '{alertname="ImagevaultContainersRescued"}', value: 1}
           - {labels: '{alertname="ImagevaultRescueNotReady"}', value: 1}

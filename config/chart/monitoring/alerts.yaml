@@ -47,6 +47,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A replica is over an hour behind its source. See: kubectl describe imagestore {{ $labels.store }}"
+      - alert: ImagevaultSnapshotOverdue
+        # With its default deadline, a run ends within two hours.
+        expr: max by (schedule) (imagevault_schedule_overdue_seconds) > 2 * 3600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A scheduled snapshot is missing or incomplete. See: kubectl describe exportschedule {{ $labels.schedule }}"
       - alert: ImagevaultLastCopy
         expr: max by (store) (imagevault_last_copy_images) > 0
         for: 15m

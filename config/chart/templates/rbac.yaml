@@ -27,10 +27,13 @@ rules:
   - apiGroups: [imagevault.dev]
     resources: [clusterimages]
     verbs: [create, delete]
-  # Patch is for the finalizer, and delete for the time to live.
+  # Schedules create and delete them. Patch is for the finalizer.
   - apiGroups: [imagevault.dev]
     resources: [clusterimageexports]
-    verbs: [get, list, watch, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [imagevault.dev]
+    resources: [exportschedules]
+    verbs: [get, list, watch]
   # A template gets its service account's pull secrets only once it is a pod.
   - apiGroups: [""]
     resources: [serviceaccounts]
@@ -45,7 +48,7 @@ rules:
     resourceNames: [imagestores.imagevault.dev, clusterimageexports.imagevault.dev]
     verbs: [get]
   - apiGroups: [imagevault.dev]
-    resources: [imagestores/status, imagepolicies/status, clusterimages/status, clusterimageexports/status]
+    resources: [imagestores/status, imagepolicies/status, clusterimages/status, clusterimageexports/status, exportschedules/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [pods, namespaces]
@@ -122,12 +125,12 @@ rules:
     verbs: [list, watch, create, delete]
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [list, watch, create]
-  # The webhook's certificates. Setting a Secret's owner takes the right to delete it.
+    verbs: [list, watch, create, delete]
+  # The webhook's certificates.
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [imagevault-ca, imagevault-tls]
-    verbs: [update, delete]
+    verbs: [update]
   - apiGroups: [""]
     resources: [persistentvolumeclaims, services]
     verbs: [list, watch]
@@ -139,9 +142,6 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [create]
-  - apiGroups: [""]
-    resources: [secrets]
-    verbs: [delete]
   # The key that signs rescues, and the pods that prove them.
   - apiGroups: [""]
     resources: [secrets, pods]

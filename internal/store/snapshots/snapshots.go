@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/opencontainers/go-digest"
@@ -33,14 +34,30 @@ type Snapshot struct {
 	Parts   int `json:"parts"`
 	// Archives is the directory that has its tars, if any.
 	Archives string `json:"archives,omitempty"`
+	// Schedule names the ExportSchedule that took it, if any.
+	Schedule string `json:"schedule,omitempty"`
+	// Scope is nil in the snapshots of earlier versions.
+	Scope *Scope `json:"scope,omitempty"`
+	// MissingImages may be fewer than Missing counts.
+	MissingImages []MissingImage `json:"missingImages,omitempty"`
+}
+
+// Cluster returns the name of the cluster from a holder of the form snapshot/CLUSTER/NAME/UID.
+func (s Snapshot) Cluster() string {
+	return strings.TrimPrefix(path.Dir(path.Dir(s.Holder)), "snapshot/")
+}
+
+// CompleteIn reports whether the snapshot is known to lack no image of a namespace or, if that is empty, none at all.
+func (s Snapshot) CompleteIn(namespace string) bool {
+	return s.Missing <= len(s.MissingImages) && !slices.ContainsFunc(s.MissingImages, func(image MissingImage) bool { return image.In(namespace) })
 }
 
 // Image is the digest that a reference resolved to in some namespaces. If a snapshot has several digests
 // of one tag, the newest is listed first.
 type Image struct {
-	Reference  imageref.Ref  `json:"reference"`
-	Digest     digest.Digest `json:"digest"`
-	Namespaces []string      `json:"namespaces,omitempty"`
+	Reference imageref.Ref  `json:"reference"`
+	Digest    digest.Digest `json:"digest"`
+	Usage
 	// Running is the digest that nodes reported for the tag, if the tag is not known to have pointed to it.
 	// The snapshot holds it too.
 	Running digest.Digest `json:"running,omitempty"`

@@ -6,11 +6,13 @@ import (
 	"testing"
 	"time"
 
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/imagevault/imagevault/internal/backend"
 	"github.com/imagevault/imagevault/internal/backend/backendtest"
+	"github.com/imagevault/imagevault/internal/manifest"
 	"github.com/imagevault/imagevault/internal/store/storetest"
 	"github.com/imagevault/imagevault/internal/work"
 	"github.com/imagevault/imagevault/test/lab"
@@ -84,6 +86,47 @@ func TestSnapshotCostsTheSameAfterMoreSnapshots(t *testing.T) {
 			assert.Equal(t, measure(2), measure(20))
 		})
 	}
+}
+
+// The counts of keys must be equal too, since each thousand keys in a listing cost a request.
+func TestNinetiethSnapshotCostsNoMoreThanTheSecond(t *testing.T) {
+	bucket := newBucket(t)
+	index := bucket.AddIndex(bucket.AddImage("amd64"), bucket.AddImage("arm64"))
+	tagged, pinned, running := bucket.AddHold("prod", "v1", index), bucket.AddImage("pinned"), bucket.AddIndex(bucket.AddImage("earlier"))
+	images := []wire.Image{
+		{Reference: tagged.Reference.String(), Digest: index.Digest.String()},
+		{Reference: tagged.Reference.String(), Digest: bucket.AddHold("prod", "", running).Digest.String(), Running: true},
+		{Reference: bucket.AddHold("prod", "", pinned).Reference.String(), Digest: pinned.Digest.String()},
+	}
+	costOf(t, bucket, snapshotOrder("1", images...))
+	second := costOf(t, bucket, snapshotOrder("2", images...))
+	for n := 3; n < 90; n++ {
+		for _, image := range []ocispec.Descriptor{index, pinned, running} {
+			bucket.AddHold(snapshotOrder(fmt.Sprint(n)).Snapshot.Holder, "", image)
+		}
+	}
+	ninetieth := costOf(t, bucket, snapshotOrder("90", images...))
+	assert.Equal(t, second.Keys, ninetieth.Keys)
+	assert.Equal(t, second.Requests-second.Leases, ninetieth.Requests-ninetieth.Leases)
+}
+
+func TestSnapshotKeepsASignatureThatOnlyAnotherHolderHas(t *testing.T) {
+	bucket := newBucket(t)
+	image, signature := bucket.AddImage("app"), bucket.AddImage("signature")
+	own := bucket.AddHold("prod", "v1", image)
+	other := bucket.AddHold("command-line", "latest", image)
+	other.Attachments = []manifest.Attachment{{Subject: image.Digest, Digest: signature.Digest, Tag: manifest.CosignTags(image.Digest)[0]}}
+	bucket.AddHold("command-line", other.Attachments[0].Tag, signature)
+	bucket.Flush()
+	data, err := json.Marshal(other)
+	require.NoError(t, err)
+	require.NoError(t, bucket.Backend().Put(t.Context(), other.Key(), data))
+
+	order := snapshotOrder("new", wire.Image{Reference: own.Reference.String(), Digest: image.Digest.String()})
+	costOf(t, bucket, order)
+	taken, err := bucket.Held(t.Context(), own.Reference.At(image.Digest), image.Digest, order.Snapshot.Holder)
+	require.NoError(t, err)
+	assert.Equal(t, other.Attachments, taken.Attachments)
 }
 
 func TestSnapshotListsARepositoryOnce(t *testing.T) {

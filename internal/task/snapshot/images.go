@@ -21,7 +21,7 @@ import (
 
 // awaitImages goes on until every image is exported or has failed, and then hands over to the store's loop.
 func (r *reconcile) awaitImages(ctx context.Context) error {
-	filter, err := imageref.ParseFilter(globTexts(r.export.Spec.Includes), globTexts(r.export.Spec.Excludes))
+	filter, err := imageref.ParseFilter(texts(r.export.Spec.Includes), texts(r.export.Spec.Excludes))
 	if err != nil {
 		r.abandon("InvalidGlob", kube.Sentence(err.Error()))
 		return nil
@@ -47,9 +47,9 @@ func (r *reconcile) awaitImages(ctx context.Context) error {
 	return nil
 }
 
-func globTexts(globs []v1alpha1.Glob) (texts []string) {
-	for _, glob := range globs {
-		texts = append(texts, string(glob))
+func texts[T ~string](values []T) (texts []string) {
+	for _, value := range values {
+		texts = append(texts, string(value))
 	}
 	return texts
 }
@@ -112,12 +112,12 @@ func (r *reconcile) resolveAll(ctx context.Context, list []wanted) (result settl
 		switch w := list[i]; {
 		case o.digest != "":
 			result.StoreID = r.store.Status.ID
-			result.Images = append(result.Images, Image{Reference: w.Image, Digest: o.digest, Running: o.running, OtherName: o.otherName, Namespaces: w.Namespaces})
+			result.Images = append(result.Images, Image{Reference: w.Image, Digest: o.digest, Running: o.running, OtherName: o.otherName, Usage: w.Usage})
 		case o.fault == nil && !r.now.After(r.deadline()):
 			active++
 		default:
 			late := &work.Fault{Reason: reasonDeadlineExceeded, Message: "It was not exported within activeDeadlineSeconds. " + o.message}
-			result.Failures = addFailure(result.Failures, w.Image, w.Running.String(), *cmp.Or(o.fault, late))
+			result.addFailure(w, *cmp.Or(o.fault, late))
 		}
 	}
 	return result, active, nil

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/imagevault/imagevault/internal/archive"
@@ -40,6 +41,10 @@ type Description struct {
 	Desired int `json:"desired"`
 	// Archives is the directory for the tars, if any are wanted.
 	Archives string `json:"archives,omitempty"`
+	// The rest goes into the snapshot's record, so only the last part has it.
+	Schedule      string                   `json:"schedule,omitempty"`
+	Scope         *snapshots.Scope         `json:"scope,omitempty"`
+	MissingImages []snapshots.MissingImage `json:"missingImages,omitempty"`
 }
 
 // Image is a stored image to hold and list.
@@ -50,8 +55,7 @@ type Image struct {
 	Running bool `json:"running,omitempty"`
 	// OtherName is another reference that a running digest may belong to.
 	OtherName string `json:"otherName,omitempty"`
-	// Namespaces are those that refer to the image.
-	Namespaces []string `json:"namespaces,omitempty"`
+	snapshots.Usage
 }
 
 // snapshotJob is the state of one run.
@@ -80,8 +84,9 @@ func run(ctx context.Context, session *runner.Session, order Order, do func(snap
 	if err != nil {
 		return work.Report{}, err
 	}
-	result, err := do(snapshotJob{session, order, s, s.NewSnapshotIndex(wanted.Holder), snapshots.Snapshot{
+	result, err := do(snapshotJob{session, order, s, s.NewSnapshotIndex(wanted.Holder, session.Holder), snapshots.Snapshot{
 		Name: wanted.Name, Holder: wanted.Holder, Time: time.Unix(wanted.Time, 0).UTC(), Parts: wanted.Parts, Archives: wanted.Archives,
+		Schedule: wanted.Schedule, Scope: wanted.Scope, MissingImages: wanted.MissingImages,
 	}}, ctx)
 	if err == nil {
 		return work.Report{StoreID: s.ID(), Result: result}, nil
@@ -141,8 +146,8 @@ func (j snapshotJob) add(ctx context.Context, image Image) (snapshots.Image, err
 	if err != nil || d == "" {
 		return snapshots.Image{}, runner.InvalidOrder.Errorf("the order has %q without a valid reference and digest", image.Reference)
 	}
-	added := snapshots.Image{Reference: ref, Digest: d, Namespaces: image.Namespaces}
-	held, err := j.hold(ctx, ref.At(d)) // by digest, so that no tag moves
+	added := snapshots.Image{Reference: ref, Digest: d, Usage: image.Usage}
+	held, err := j.hold(ctx, ref, d)
 	if err == nil && image.Running {
 		held, err = j.bindTag(ctx, &added, held, runner.Running(d, image.OtherName))
 	}
@@ -170,13 +175,17 @@ func (j snapshotJob) bindTag(ctx context.Context, entry *snapshots.Image, ran st
 	}
 	entry.Digest = meant
 	entry.Running = reported.Digest
-	return j.hold(ctx, entry.Reference.At(meant))
+	return j.hold(ctx, entry.Reference, meant)
 }
 
-func (j snapshotJob) hold(ctx context.Context, ref imageref.Ref) (image store.Image, err error) {
+// hold keeps an image by digest, so that no tag moves.
+func (j snapshotJob) hold(ctx context.Context, ref imageref.Ref, d digest.Digest) (image store.Image, err error) {
+	if ref.Digest != d { // otherwise the cluster's own hold is under ref as it is
+		ref = ref.At(d)
+	}
 	err = j.store.Write(ctx, func(w *store.Writer) error {
 		if image, err = j.index.Find(ctx, ref); err == nil {
-			_, err = w.Commit(ctx, ref, image, j.snapshot.Holder)
+			_, err = w.Commit(ctx, ref.At(d), image, j.snapshot.Holder)
 		}
 		return err
 	})

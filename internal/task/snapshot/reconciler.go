@@ -94,7 +94,11 @@ func (c reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.R
 	if r.export.Status.CompletionTime == nil && r.export.DeletionTimestamp == nil {
 		return ctrl.Result{RequeueAfter: pollInterval}, nil
 	}
-	return r.expire(ctx)
+	result, err := r.expire(ctx)
+	if err != nil || r.export.Status.CompletionTime == nil {
+		return result, err
+	}
+	return result, deleteLists(ctx, r.Cluster, r.export)
 }
 
 func (r *reconcile) advance(ctx context.Context) error {

@@ -24,6 +24,7 @@ import (
 	"github.com/imagevault/imagevault/internal/jobs"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/runner"
+	"github.com/imagevault/imagevault/internal/store/snapshots"
 	"github.com/imagevault/imagevault/internal/task"
 	"github.com/imagevault/imagevault/internal/work"
 )
@@ -105,27 +106,34 @@ func nextJob(ctx context.Context, s *task.Store, cached *v1alpha1.ClusterImageEx
 		return new(drop.NewJob(order, subjectOf(export))), nil
 	}
 	before := export.DeepCopy()
-	parts, err := partsOf(ctx, s, export)
+	list, parts, err := partsOf(ctx, s, export)
 	if err != nil || parts == nil || status.StoreID != s.Status.ID {
 		return nil, cmp.Or(err, saveStatus(ctx, s.Cluster, before, export))
 	}
 	order.Snapshot.Part = int(status.PartsWritten)
 	order.Snapshot.Parts = len(parts)
 	order.Images = parts[status.PartsWritten]
+	if order.Snapshot.Part == len(parts)-1 {
+		spec := &export.Spec
+		order.Snapshot.Schedule = export.Labels[v1alpha1.LabelSchedule]
+		order.Snapshot.MissingImages = list.Missing
+		order.Snapshot.Scope = &snapshots.Scope{
+			Namespaces: texts(spec.Namespaces), ExcludedNamespaces: texts(spec.ExcludedNamespaces), Includes: texts(spec.Includes), Excludes: texts(spec.Excludes),
+		}
+	}
 	return new(write.NewJob(order, subjectOf(export))), nil
 }
 
 // partsOf abandons an export whose list is gone, and then returns none.
-func partsOf(ctx context.Context, s *task.Store, export *v1alpha1.ClusterImageExport) ([][]Image, error) {
-	var list settled
+func partsOf(ctx context.Context, s *task.Store, export *v1alpha1.ClusterImageExport) (list settled, _ [][]Image, _ error) {
 	if err := readList(ctx, s.Cluster, export, listSettled, &list); err != nil && !apierrors.IsNotFound(err) {
-		return nil, err
+		return settled{}, nil, err
 	}
 	if parts := list.parts(); int(export.Status.Snapshot.PartsWritten) < len(parts) {
-		return parts, nil
+		return list, parts, nil
 	}
-	abandon(export, "ListLost", fmt.Sprintf("Secret %s, with the list of images, was deleted. Create another export.", listKey(s.Cluster, export, listSettled)), s.Now)
-	return nil, nil
+	abandon(export, "ListLost", fmt.Sprintf("Secret %s, or another with the list of images, was deleted. Create another export.", listKey(s.Cluster, export, listSettled)), s.Now)
+	return settled{}, nil, nil
 }
 
 // Finish implements task.Task.
@@ -183,7 +191,7 @@ func countFailure(export *v1alpha1.ClusterImageExport, outcome *jobs.Outcome, no
 }
 
 func countPart(ctx context.Context, s *task.Store, export *v1alpha1.ClusterImageExport, findings *work.Findings) error {
-	parts, err := partsOf(ctx, s, export)
+	_, parts, err := partsOf(ctx, s, export)
 	if parts == nil {
 		return err
 	}

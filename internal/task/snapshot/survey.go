@@ -17,22 +17,25 @@ import (
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/imagestate"
+	"github.com/imagevault/imagevault/internal/store/snapshots"
 	"github.com/imagevault/imagevault/internal/task"
 	"github.com/imagevault/imagevault/internal/workload"
 )
 
 // survey gathers what a cluster refers to.
 type survey struct {
-	live     client.Reader
-	filter   imageref.Filter
-	images   map[string]*mentions
-	accounts map[client.ObjectKey][]string
+	live        client.Reader
+	filter      imageref.Filter
+	images      map[string]*mentions
+	accounts    map[client.ObjectKey][]string
+	controllers controllers
 }
 
 // mentions are all those of one reference.
 type mentions struct {
 	namespaces sets.Set[string]
-	uses       []imagestate.Use
+	secrets    []imagestate.Use
+	uses       map[use]bool
 	runs       map[digest.Digest]*digestRuns
 }
 
@@ -44,7 +47,7 @@ type digestRuns struct {
 }
 
 func surveyCluster(ctx context.Context, cluster *task.Cluster, spec *v1alpha1.ClusterImageExportSpec, filter imageref.Filter) (list []wanted, err error) {
-	s := &survey{cluster.Live, filter, map[string]*mentions{}, map[client.ObjectKey][]string{}}
+	s := &survey{cluster.Live, filter, map[string]*mentions{}, map[client.ObjectKey][]string{}, controllers{}}
 	namespaces := spec.Namespaces
 	if len(namespaces) == 0 {
 		namespaces = []v1alpha1.NamespaceName{""} // all of them
@@ -55,7 +58,7 @@ func surveyCluster(ctx context.Context, cluster *task.Cluster, spec *v1alpha1.Cl
 			switch {
 			case err != nil || slices.Contains(spec.ExcludedNamespaces, v1alpha1.NamespaceName(w.Namespace)):
 			case w.Err != nil:
-				list = append(list, wanted{Image: path.Join(w.Namespace, w.String()), Unreadable: w.Err.Error()})
+				list = append(list, wanted{Image: path.Join(w.Namespace, w.String()), Unreadable: w.Err.Error(), Usage: usageIn(sets.New(w.Namespace).Delete(""))})
 			default:
 				err = s.addWorkload(ctx, w)
 			}
@@ -68,8 +71,11 @@ func surveyCluster(ctx context.Context, cluster *task.Cluster, spec *v1alpha1.Cl
 		s.mention(image)
 	}
 	for _, image := range slices.Sorted(maps.Keys(s.images)) {
-		list = append(list, s.images[image].wanted(image)...)
+		digests := s.images[image].wanted(image)
+		assignWorkloads(digests, s.images[image].uses, s.controllers)
+		list = append(list, digests...)
 	}
+	fitWorkloads(list)
 	return list, nil
 }
 
@@ -81,15 +87,23 @@ func (s *survey) mention(image string) *mentions {
 		}
 	}
 	if s.images[image] == nil {
-		s.images[image] = &mentions{namespaces: sets.New[string](), runs: map[digest.Digest]*digestRuns{}}
+		s.images[image] = &mentions{namespaces: sets.New[string](), uses: map[use]bool{}, runs: map[digest.Digest]*digestRuns{}}
 	}
 	return s.images[image]
 }
 
 func (s *survey) addWorkload(ctx context.Context, w workload.Workload) error {
+	by := s.controllers.add(w)
 	for _, reference := range w.References {
 		m := s.mention(reference.Image)
-		if m == nil || w.Namespace == "" {
+		if m == nil {
+			continue
+		}
+		runs, running := runsOf(w.Pod, reference.Image), isRunning(w, reference.Image)
+		if len(runs) == 0 {
+			m.uses[use{by, "", running}] = true
+		}
+		if w.Namespace == "" {
 			continue
 		}
 		secrets, err := s.pullSecrets(ctx, w.Namespace, reference)
@@ -98,8 +112,9 @@ func (s *survey) addWorkload(ctx context.Context, w workload.Workload) error {
 		}
 		m.namespaces.Insert(w.Namespace)
 		m.addSecrets(w.Namespace, secrets)
-		for _, running := range runsOf(w.Pod, reference.Image) {
-			m.addRun(w.Pod, running)
+		for _, run := range runs {
+			m.addRun(w.Pod, run)
+			m.uses[use{by, run.Digest, running}] = true
 		}
 	}
 	return nil
@@ -139,9 +154,9 @@ func runsOf(pod *corev1.Pod, image string) (runs []workload.Run) {
 }
 
 func (m *mentions) addSecrets(namespace string, secrets []string) {
-	use := imagestate.Use{Request: imagestate.Request{Namespace: namespace, PullSecrets: secrets}}
-	if len(use.PullSecrets) > 0 && !slices.ContainsFunc(m.uses, use.Equal) {
-		m.uses = append(m.uses, use)
+	added := imagestate.Use{Request: imagestate.Request{Namespace: namespace, PullSecrets: secrets}}
+	if len(added.PullSecrets) > 0 && !slices.ContainsFunc(m.secrets, added.Equal) {
+		m.secrets = append(m.secrets, added)
 	}
 }
 
@@ -158,9 +173,9 @@ func (m *mentions) addRun(pod *corev1.Pod, run workload.Run) {
 
 // wanted has each digest that runs, the newest first. That one also stands for the namespaces that run none.
 func (m *mentions) wanted(image string) (list []wanted) {
-	secrets := imagestate.PullSecrets(m.uses)
+	secrets := imagestate.PullSecrets(m.secrets)
 	if len(m.runs) == 0 {
-		return []wanted{{Image: image, Namespaces: sets.List(m.namespaces), Secrets: secrets}}
+		return []wanted{{Image: image, Usage: usageIn(m.namespaces), Secrets: secrets}}
 	}
 	digests := slices.SortedFunc(maps.Keys(m.runs), func(a, b digest.Digest) int {
 		return cmp.Or(m.runs[b].since.Compare(m.runs[a].since), cmp.Compare(a, b))
@@ -171,8 +186,12 @@ func (m *mentions) wanted(image string) (list []wanted) {
 	}
 	for _, running := range digests {
 		runs := m.runs[running]
-		list = append(list, wanted{Image: image, Running: running, ReportedAs: runs.reportedAs, Namespaces: sets.List(runs.namespaces.Union(idle)), Secrets: secrets})
+		list = append(list, wanted{Image: image, Running: running, ReportedAs: runs.reportedAs, Usage: usageIn(runs.namespaces.Union(idle)), Secrets: secrets})
 		idle = nil
 	}
 	return list
+}
+
+func usageIn(namespaces sets.Set[string]) snapshots.Usage {
+	return snapshots.Usage{Namespaces: sets.List(namespaces)}
 }
