@@ -36,7 +36,7 @@ func TestDenialExplainsAndRecords(t *testing.T) {
 		kube.SetReady(&record.Status.Conditions, 1, metav1.ConditionFalse, "Unauthorized", "the registry refuses access.", time.Now())
 	})
 	denial := f.awaitDenied(pod, "is Failed: the registry refuses access")
-	for _, part := range []string{"ImagePolicy strict", "registry.test/other:1", "kubectl describe clusterimage " + record.Name} {
+	for _, part := range []string{"ImagePolicy strict", "registry.test/other:1", "(see: imagevault status -n " + f.namespace + ")"} {
 		require.Contains(t, denial, part)
 	}
 

@@ -8,6 +8,7 @@
 //   - rescue points containers that cannot pull their image at the stored copy
 //   - disuse counts how long nothing has referred to each image
 //   - lost tells the images that their registry has lost which nodes still run them
+//   - request has the images of ImageRequests exported, and report keeps each namespace's ImageReport
 package webhook
 
 import (
@@ -31,6 +32,8 @@ import (
 	"github.com/imagevault/imagevault/webhook/internal/gate"
 	"github.com/imagevault/imagevault/webhook/internal/lost"
 	"github.com/imagevault/imagevault/webhook/internal/registrar"
+	"github.com/imagevault/imagevault/webhook/internal/report"
+	"github.com/imagevault/imagevault/webhook/internal/request"
 	"github.com/imagevault/imagevault/webhook/internal/rescue"
 	"github.com/imagevault/imagevault/webhook/internal/warner"
 )
@@ -128,6 +131,8 @@ func Setup(ctx context.Context, mgr ctrl.Manager, options Options) error {
 		gate.Setup(mgr, watch, recorder),
 		disuse.Setup(mgr, watch),
 		lost.Setup(mgr, watch),
+		request.Setup(mgr, watch, recorder),
+		report.Setup(mgr, watch),
 		rescue.Setup(mgr, watch, options.Metrics),
 		coverage.SetupGauges(mgr, watch, options.Metrics),
 		registrar.Setup(mgr, registrar.Config{

@@ -19,6 +19,8 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&ImageStore{}, &ImageStoreList{},
 		&ImagePolicy{}, &ImagePolicyList{},
 		&ClusterImage{}, &ClusterImageList{},
+		&ImageRequest{}, &ImageRequestList{},
+		&ImageReport{}, &ImageReportList{},
 		&ClusterImageExport{}, &ClusterImageExportList{},
 		&ExportSchedule{}, &ExportScheduleList{},
 	)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/clock"
 
 	"github.com/imagevault/imagevault/internal/coverage"
@@ -58,7 +59,9 @@ func (f *describeFlags) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	details, err := coverage.ReadDetails(cmd.Context(), c, "", clock.RealClock{})
-	if err != nil {
+	if apierrors.IsForbidden(err) {
+		return fmt.Errorf("read the cluster: %w; with rights in one namespace only, use imagevault status -n NAMESPACE", err)
+	} else if err != nil {
 		return fmt.Errorf("read the cluster: %w", err)
 	}
 	image, err := details.Find(args[0])

@@ -34,7 +34,7 @@ func gatherImages(cmd *cobra.Command, args, files []string, takeGuesses bool) (*
 		for _, entry := range entries {
 			if entry.Guess {
 				guesses = append(guesses, entry)
-			} else {
+			} else if !entry.IsAccount() {
 				images.addEntry(entry)
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -73,7 +74,9 @@ func (f *statusFlags) run(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	found, err := f.read(cmd.Context(), c)
-	if err != nil {
+	if apierrors.IsForbidden(err) {
+		return f.runAsTenant(cmd, c, err)
+	} else if err != nil {
 		return fmt.Errorf("read the cluster: %w", err)
 	}
 	total := found.Total

@@ -31,7 +31,7 @@ const (
 	sidecarImage = "r.test/sidecar:1"
 
 	sidecarDenied = `Error creating: admission webhook "default.validate.imagevault.dev" denied the request: ImagePolicy default admits only ` +
-		`images that are backed up: ` + sidecarImage + ` is Pending: its export starts now (see: kubectl describe clusterimage sidecar)`
+		`images that are backed up: ` + sidecarImage + ` is Pending: its export starts now (see: imagevault status -n shop)`
 	callFailed    = `Error creating: Internal error occurred: failed calling webhook "default.validate.imagevault.dev": no endpoints available`
 	quotaExceeded = `Error creating: pods "web-1" is forbidden: exceeded quota: pods`
 )

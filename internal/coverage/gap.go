@@ -110,7 +110,8 @@ func (s *survey) explain(missing missingImage, namespaces []string) Gap {
 	if gap.Reason == "NotRecorded" && !slices.ContainsFunc(namespaces, hasRoom) {
 		gap.Reason = "NamespaceAtLimit"
 		gap.Cause = s.cluster.LimitMessage(namespaces[0])
-		gap.Cure = "Correct or delete the failed ones, or wait for the others' exports."
+		gap.Cure = fmt.Sprintf("Correct or delete the failed ones, or wait for the others' exports; see: kubectl get clusterimages -l %s=%s",
+			v1alpha1.LabelFirstSeenIn, namespaces[0])
 	}
 	if gap.Cure == "" {
 		gap.Cure = s.adviceOnManager()

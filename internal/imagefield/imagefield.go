@@ -33,6 +33,8 @@ type Field struct {
 	InContainer bool
 	// Err says why a container's image is unusable. Without one, its Name may still be an invalid reference.
 	Err error
+	// Owner is nil for a field that is in no Kubernetes object.
+	Owner *Owner
 }
 
 // InYAML returns the fields below the root node of a document.
@@ -81,6 +83,7 @@ type scope struct {
 	// access has the inherited pull secrets and service account, and no Name.
 	access     Image
 	parameters parameters
+	owner      *Owner
 	// key is that of the nearest mapping's entry.
 	key string
 	// freeForm is true where users choose the keys, so that one called "image" proves nothing.
@@ -110,6 +113,7 @@ func (f *finder) mapping(node *yaml.Node, in scope) {
 	if kind == "Secret" { // no part of one may be printed
 		return
 	}
+	in.owner = f.ownerAt(node, kind, in.owner)
 	in.access = f.accessAt(node, in.access)
 	in.parameters = f.parametersAt(node, in.parameters)
 	in.hinted = in.hinted || mentionsImage(f.text(node, "name"))
@@ -285,7 +289,7 @@ func (f *finder) take(node *yaml.Node, name string, in scope) {
 	if !f.taken[node] {
 		f.taken[node] = true
 		in.access.Name = name
-		f.fields = append(f.fields, Field{Image: in.access, Line: node.Line})
+		f.fields = append(f.fields, Field{Image: in.access, Line: node.Line, Owner: in.owner})
 	}
 }
 

@@ -120,6 +120,12 @@ func entriesOf(root *yaml.Node) (entries []Entry) {
 	for _, field := range imagefield.InYAML(root) {
 		entries = append(entries, Entry{
 			Line: field.Line, Image: field.Name, Guess: field.Guess, Err: field.Err, inContainer: field.InContainer, inCompose: compose,
+			PullSecrets: field.PullSecrets, ServiceAccount: field.ServiceAccount, Owner: field.Owner,
+		})
+	}
+	for _, account := range imagefield.Accounts(root) {
+		entries = append(entries, Entry{
+			Line: account.Line, PullSecrets: account.PullSecrets, ServiceAccount: account.ServiceAccount, Owner: account.Owner, account: true,
 		})
 	}
 	return entries

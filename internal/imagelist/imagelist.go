@@ -15,6 +15,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/imagevault/imagevault/internal/imagefield"
 	"github.com/imagevault/imagevault/internal/imageref"
 )
 
@@ -41,9 +42,18 @@ type Entry struct {
 	// Warning names something that may have images and is not read, such as a remote resource.
 	Warning string
 	Err     error
+	// PullSecrets and ServiceAccount are those that are named nearest to the image, and Owner is its object, or nil.
+	PullSecrets    []string
+	ServiceAccount string
+	Owner          *imagefield.Owner
+	// Kustomized is true if a kustomization includes the image's file. Its namespace, labels and patches are not applied.
+	Kustomized bool
 
-	inContainer, inCompose bool
+	inContainer, inCompose, account bool
 }
+
+// IsAccount reports whether the entry has no image, and only says which pull secrets a service account has.
+func (e Entry) IsAccount() bool { return e.account }
 
 // Place is FILE:LINE, fit for a terminal.
 func (e Entry) Place() string {

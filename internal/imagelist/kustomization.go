@@ -79,7 +79,12 @@ func (r *reader) kustomization(path string, entries []Entry) []Entry {
 		own = slices.DeleteFunc(own, func(entry Entry) bool { return entry.Err == nil && entry.Image == override.Complete() })
 		entries = applyOverride(entries, override, Entry{File: path, Line: node.Line, inContainer: true})
 	}
-	return append(entries, own...)
+	entries = append(entries, own...)
+	for i := range entries {
+		entries[i].Kustomized = true
+		entries[i].Owner = nil
+	}
+	return entries
 }
 
 const renderHint = "pipe kustomize build into -f -"

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/imagevault/imagevault/internal/distinct"
+	"github.com/imagevault/imagevault/internal/imagefield"
 )
 
 // ReadPath is Read for a file or a directory. It follows kustomizations to their local resources.
@@ -165,6 +166,7 @@ func withoutRepeats(entries []Entry) []Entry {
 		file, image, warning string
 		line                 int
 		guess                bool
+		owner                *imagefield.Owner
 	}
-	return distinct.By(entries, func(e Entry) key { return key{e.File, e.Image, e.Warning, e.Line, e.Guess} })
+	return distinct.By(entries, func(e Entry) key { return key{e.File, e.Image, e.Warning, e.Line, e.Guess, e.Owner} })
 }

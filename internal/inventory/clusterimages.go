@@ -93,6 +93,16 @@ func (inv *Inventory) Exported(clusterImage *v1alpha1.ClusterImage) bool {
 	return clusterImage != nil && imagestate.Exported(clusterImage, inv.Store(clusterImage.Spec.Store))
 }
 
+// ClusterImage returns the ClusterImage of that name, or nil.
+func (inv *Inventory) ClusterImage(name string) *v1alpha1.ClusterImage {
+	return get[v1alpha1.ClusterImage](inv.clusterImages, name)
+}
+
+// PendingIn returns the ClusterImages that count against a namespace's limit.
+func (inv *Inventory) PendingIn(namespace string) []*v1alpha1.ClusterImage {
+	return byIndex[v1alpha1.ClusterImage](inv.clusterImages, indexPending, namespace)
+}
+
 // AtLimit reports whether a namespace has reached MaxPendingImages, after which only images that a node
 // has started are recorded for it. The cache lags, so a burst can pass the limit by a few.
 func (inv *Inventory) AtLimit(namespace string) bool {
@@ -105,6 +115,5 @@ func (inv *Inventory) AtLimit(namespace string) bool {
 
 // LimitMessage tells a user that the namespace has reached MaxPendingImages.
 func (i Installation) LimitMessage(namespace string) string {
-	return fmt.Sprintf("namespace %s is at its limit of %d images that wait for an export or have failed (see: kubectl get clusterimages -l %s=%s)",
-		namespace, i.MaxPendingImages, v1alpha1.LabelFirstSeenIn, namespace)
+	return fmt.Sprintf("namespace %s is at its limit of %d images that wait for an export or have failed", namespace, i.MaxPendingImages)
 }

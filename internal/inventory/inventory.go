@@ -76,6 +76,9 @@ func (inv *Inventory) Namespace(name string) *Namespace {
 	return get[Namespace](inv.namespaces, name)
 }
 
+// NamespaceNames returns the name of every namespace.
+func (inv *Inventory) NamespaceNames() []string { return inv.namespaces.ListKeys() }
+
 // Configuration returns imagevault's validating webhook configuration, or nil.
 func (inv *Inventory) Configuration() *admissionv1.ValidatingWebhookConfiguration {
 	return get[admissionv1.ValidatingWebhookConfiguration](inv.configurations, kube.Name)
@@ -85,6 +88,23 @@ func (inv *Inventory) Configuration() *admissionv1.ValidatingWebhookConfiguratio
 func (inv *Inventory) Policy(name string) *policy.Policy { return (*inv.policies.Load())[name] }
 
 // PoliciesFor returns the policies that select a pod, in no particular order. It leaves out those for which
+// PoliciesIn returns the policies that select a namespace, in order of name. Known is false until its labels have been read.
+func (inv *Inventory) PoliciesIn(name string) (selecting []*policy.Policy, known bool) {
+	namespace := inv.Namespace(name)
+	if namespace == nil {
+		return nil, false
+	}
+	policies := *inv.policies.Load()
+	for _, each := range slices.Sorted(maps.Keys(policies)) {
+		if candidate := policies[each]; !namespace.labels.knows(candidate.NamespaceKeys) {
+			return nil, false
+		} else if candidate.SelectsNamespace(namespace.labels) {
+			selecting = append(selecting, candidate)
+		}
+	}
+	return selecting, true
+}
+
 // KnowsLabels is false.
 func (inv *Inventory) PoliciesFor(pod *Pod) (selecting []*policy.Policy) {
 	namespace := inv.labelsOf(pod.Namespace)

@@ -92,6 +92,8 @@ func (s *Server) Namespace(t testing.TB, labels map[string]string) string {
 	s.Add(t, namespace)
 	t.Cleanup(func() {
 		assert.NoError(t, s.DeleteAllOf(context.Background(), &corev1.Pod{}, client.InNamespace(namespace.Name), client.GracePeriodSeconds(0)))
+		assert.NoError(t, s.DeleteAllOf(context.Background(), &v1alpha1.ImageRequest{}, client.InNamespace(namespace.Name)))
+		assert.NoError(t, s.DeleteAllOf(context.Background(), &v1alpha1.ImageReport{}, client.InNamespace(namespace.Name)))
 		for _, kind := range workload.TemplateKinds() {
 			assert.NoError(t, s.DeleteAllOf(context.Background(), kind.Object, client.InNamespace(namespace.Name), client.PropagationPolicy(metav1.DeletePropagationBackground)))
 		}

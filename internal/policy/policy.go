@@ -108,6 +108,11 @@ func (p *Policy) Includes(ref imageref.Ref) bool {
 	return p.images.Match(ref)
 }
 
+// SelectsNamespace reports whether the policy may apply to pods in a namespace with these labels.
+func (p *Policy) SelectsNamespace(namespace labels.Labels) bool {
+	return p.namespaces.Matches(namespace)
+}
+
 // SelectsPod is Selects for a namespace that is known to be selected.
 func (p *Policy) SelectsPod(pod labels.Labels) bool { return p.pods.Matches(pod) }
 

@@ -28,10 +28,24 @@ type Finding struct {
 	// DryRun is true if the request records nothing, so that the message must not promise an export.
 	DryRun bool
 
+	namespace string
 	// excuse says why the image may run all the same.
 	excuse string
 	// state says what is happening to the image, if its ClusterImage does not.
 	state string
+}
+
+// Examine says what is happening to an image that a namespace wants in a store, and that is not exported there.
+func Examine(cluster *inventory.Inventory, store, namespace string, image *inventory.Image) Finding {
+	f := Finding{Image: image, Store: store, namespace: namespace}
+	if image.Err == nil {
+		f.ClusterImage = cluster.ClusterImageFor(store, image)
+		f.state = stateOf(cluster, f)
+		if f.ClusterImage == nil && cluster.AtLimit(namespace) {
+			f.Limit = cluster.LimitMessage(namespace)
+		}
+	}
+	return f
 }
 
 // Stuck reports whether the image will go on blocking until somebody fixes something, even if its store works.
@@ -71,42 +85,84 @@ func stateOf(cluster *inventory.Inventory, f Finding) string {
 	return stateStarting
 }
 
-// String names the image, its state and the command that shows more.
+// String names the image and its state.
 func (f Finding) String() string {
-	if f.Err != nil {
+	switch {
+	case f.Err != nil:
 		return f.Err.Error()
-	}
-	if f.Limit != "" {
+	case f.Limit != "":
 		return fmt.Sprintf("%s is not being exported, because %s", f.Name, f.Limit)
+	case f.DryRun && f.ClusterImage == nil && f.state == stateStarting:
+		return f.Name + " is not exported, and a dry run starts no export"
+	case f.DryRun && f.ClusterImage == nil:
+		return fmt.Sprintf("%s is not exported, and would be %s", f.Name, f.phaseAndCause())
 	}
-	if f.DryRun && f.ClusterImage == nil {
-		if f.state == stateStarting {
-			return f.Name + " is not exported, and a dry run starts no export"
-		}
-		return fmt.Sprintf("%s is not exported, and would be %s", f.Name, f.state)
+	return fmt.Sprintf("%s is %s", f.Name, f.phaseAndCause())
+}
+
+// ImageState is the finding as an ImageRequest or an ImageReport has it.
+func (f Finding) ImageState() v1alpha1.ImageState {
+	state := v1alpha1.ImageState{Image: cmp.Or(f.Name, f.Written), State: v1alpha1.StatePending}
+	switch {
+	case f.Err != nil:
+		state.Message = f.Err.Error()
+	case f.Limit != "":
+		state.Message = f.Limit
+	default:
+		_, state.Message, _ = strings.Cut(f.phaseAndCause(), ": ")
 	}
-	object := kube.ImageName(f.Store, f.Ref)
+	if f.Stuck() && f.Limit == "" {
+		state.State = v1alpha1.StateFailed
+	}
+	state.Message = kube.Sentence(fmt.Sprintf("%.600s", state.Message))
+	return state
+}
+
+func (f Finding) phaseAndCause() string {
 	state := f.state
-	if f.ClusterImage != nil {
-		status := &f.ClusterImage.Status
-		object = f.ClusterImage.Name
-		message := kube.Ready(status.Conditions).Message
+	if state == "" && f.ClusterImage != nil {
+		message := kube.Ready(f.ClusterImage.Status.Conditions).Message
 		if waiting := f.Waiting(); waiting != nil && !f.Stuck() {
 			message = waiting.Message
 		}
-		state = cmp.Or(state, fmt.Sprintf("%s: %s", status.Phase, strings.TrimSuffix(message, ".")))
+		state = fmt.Sprintf("%s: %s", f.ClusterImage.Status.Phase, message)
 	}
-	return fmt.Sprintf("%s is %s (see: kubectl describe clusterimage %s)", f.Name, state, object)
+	return strings.TrimSuffix(withoutCommands(state), ".")
 }
 
-// Describe joins the findings into one message.
+// withoutCommands cuts a message before the sentence in which it tells an administrator what to run. The messages of stores
+// and ClusterImages end in such advice, and a finding is read by those who have rights in one namespace only.
+func withoutCommands(message string) string {
+	at := strings.Index(message, "kubectl ")
+	if at < 0 {
+		return message
+	}
+	if end := strings.LastIndex(message[:at], ". "); end >= 0 {
+		return message[:end] + ". Ask a cluster administrator"
+	}
+	return message // it quotes somebody else
+}
+
+// Describe joins the findings of one namespace into one message.
 func Describe(findings []Finding) string {
 	texts := make([]string, len(findings))
 	for i, f := range findings {
 		texts[i] = f.String()
 	}
-	return strings.Join(texts, "; ")
+	text := strings.Join(texts, "; ")
+	if i := slices.IndexFunc(findings, Finding.hasMore); i >= 0 {
+		text += SeeStatus(findings[i].namespace)
+	}
+	return text
 }
+
+// hasMore reports whether `imagevault status` can add anything to the finding.
+func (f Finding) hasMore() bool {
+	return f.Err == nil && (f.ClusterImage != nil || f.Limit != "" || !f.DryRun)
+}
+
+// SeeStatus ends a message with a command that anyone may run who can view the namespace.
+func SeeStatus(namespace string) string { return " (see: imagevault status -n " + namespace + ")" }
 
 // Warnings returns an admission warning for each finding.
 func Warnings(rules *policy.Policy, findings []Finding) (warnings []string) {
@@ -134,7 +190,7 @@ func TemplateWarnings(rules *policy.Policy, blocking []Finding, stopsPods bool) 
 }
 
 func warning(rules *policy.Policy, outcome string, f Finding) string {
-	text := fmt.Sprintf("ImagePolicy %s %s: %s", rules.Name, outcome, f)
+	text := fmt.Sprintf("ImagePolicy %s %s: %s", rules.Name, outcome, Describe([]Finding{f}))
 	// The API server drops a warning that has a line break, and a registry's error may have one.
 	return strings.Join(strings.FieldsFunc(text, unicode.IsControl), " ")
 }

@@ -24,17 +24,13 @@ func Check(cluster *inventory.Inventory, rules *policy.Policy, pod *inventory.Po
 		if slices.ContainsFunc(images[:i], func(earlier inventory.ContainerImage) bool { return earlier.Written == image.Written }) {
 			continue
 		}
-		f := Finding{Image: image.Image, Store: rules.Spec.Store}
+		if image.Err == nil && (cluster.Exported(cluster.ClusterImageFor(rules.Spec.Store, image.Image)) ||
+			!rules.Includes(image.Ref) || rules.Excepts(image.Ref, pod.Namespace, now)) {
+			continue
+		}
+		f := Examine(cluster, rules.Spec.Store, pod.Namespace, image.Image)
 		if image.Err == nil {
-			f.ClusterImage = cluster.ClusterImageFor(f.Store, image.Image)
-			if cluster.Exported(f.ClusterImage) || !rules.Includes(image.Ref) || rules.Excepts(image.Ref, pod.Namespace, now) {
-				continue
-			}
 			f.excuse = excuseFor(cluster, rules, pod.Namespace, f, now)
-			f.state = stateOf(cluster, f)
-			if f.ClusterImage == nil && cluster.AtLimit(pod.Namespace) {
-				f.Limit = cluster.LimitMessage(pod.Namespace)
-			}
 		}
 		if f.excuse == "" {
 			blocking = append(blocking, f)

@@ -35,6 +35,13 @@ const (
 	ProbeAnswer = "the call has reached imagevault's replica "
 )
 
+// A probe may ask about the ClusterImages that AnnotationProbeExported lists, separated by commas. A replica that does not
+// know them all to be exported denies it with ProbeBehind.
+const (
+	AnnotationProbeExported = "imagevault.dev/probe-exported"
+	ProbeBehind             = "a replica of the webhook has yet to see the export"
+)
+
 // EntryName names a policy's entry for a path. The API server quotes it in errors, so it contains the
 // policy's name if that fits in a DNS label.
 func EntryName(policy, path string) string {

@@ -41,7 +41,7 @@ func testDenialEnds(t *testing.T) {
 	require.True(t, apierrors.IsForbidden(denial), denial)
 	require.ErrorContains(t, denial, "ImagePolicy "+u.namespace)
 	require.ErrorContains(t, denial, image+" is Failed: "+strings.TrimSuffix(cause.Message, "."))
-	require.ErrorContains(t, denial, "kubectl describe clusterimage "+u.record(image).Name)
+	require.ErrorContains(t, denial, "imagevault status -n "+u.namespace)
 	require.Empty(t, cluster.Kubectl(t, "get", "pods", "-n", u.namespace, "-o", "name"))
 
 	cluster.Start(t, "registry")

@@ -34,6 +34,16 @@ rules:
   - apiGroups: [imagevault.dev]
     resources: [exportschedules]
     verbs: [get, list, watch]
+  # Delete is for the time to live.
+  - apiGroups: [imagevault.dev]
+    resources: [imagerequests]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [imagevault.dev]
+    resources: [imagerequests/status]
+    verbs: [patch]
+  - apiGroups: [imagevault.dev]
+    resources: [imagereports]
+    verbs: [list, create, patch]
   # A template gets its service account's pull secrets only once it is a pod.
   - apiGroups: [""]
     resources: [serviceaccounts]

@@ -5,7 +5,6 @@ package schedule
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -18,11 +17,7 @@ import (
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/task"
-	"github.com/imagevault/imagevault/internal/waiting"
 )
-
-// maxCRDPoll is the longest pause between two looks for the CRD.
-const maxCRDPoll = 30 * time.Second
 
 // Install adds the reconciler and its gauges to the manager. They start once the cluster has the CRD, which
 // `helm upgrade` does not install.
@@ -54,30 +49,13 @@ func Install(mgr ctrl.Manager, cluster *task.Cluster) error {
 			return schedule.Spec.Template.Store == store.GetName()
 		})),
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
-			if !awaitCRD(ctx, mgr) {
+			if !kube.AwaitCRD(ctx, mgr, "ExportSchedule") {
 				return nil
 			}
 			close(started)
 			return c.Start(ctx)
 		})),
 	)
-}
-
-// awaitCRD returns false if the context ends first.
-func awaitCRD(ctx context.Context, mgr ctrl.Manager) bool {
-	const first = time.Second
-	for pause := first; ; pause = min(2*pause, maxCRDPoll) {
-		err := mgr.GetAPIReader().List(ctx, &v1alpha1.ExportScheduleList{}, client.Limit(1))
-		if err == nil {
-			return true
-		}
-		if pause == first && ctx.Err() == nil {
-			mgr.GetLogger().Info("ExportSchedules do not run until they can be listed; apply the chart's CRDs", "reason", err.Error())
-		}
-		if waiting.Sleep(ctx, pause) != nil {
-			return false
-		}
-	}
 }
 
 func (r reconciler) enqueueIf(concerns func(*v1alpha1.ExportSchedule, client.Object) bool) handler.EventHandler {

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -94,9 +95,17 @@ func (h *Handler) Register(handle func(pattern string, handler http.Handler)) {
 func (h *Handler) answerProbe(w http.ResponseWriter, r *http.Request) {
 	// The next probe must find its own way, which may lead to another replica or meet a new firewall rule.
 	w.Header().Set("Connection", "close")
-	if in, ok := receive[struct{}](h, w, r); ok {
-		decision{denial: webhookconfig.ProbeAnswer + h.replica}.send(w, in.Request.UID)
+	in, ok := receive[metav1.PartialObjectMetadata](h, w, r)
+	if !ok {
+		return
 	}
+	answer := webhookconfig.ProbeAnswer + h.replica
+	for name := range strings.SplitSeq(in.Request.Object.Annotations[webhookconfig.AnnotationProbeExported], ",") {
+		if name != "" && !h.Inventory.Exported(h.Inventory.ClusterImage(name)) {
+			answer = webhookconfig.ProbeBehind
+		}
+	}
+	decision{denial: answer}.send(w, in.Request.UID)
 }
 
 // call is what the path of a call says.

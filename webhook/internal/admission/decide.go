@@ -64,7 +64,8 @@ func (h *Handler) record(r request) (d decision) {
 		if image.Err != nil {
 			d.warnings = append(d.warnings, fmt.Sprintf("imagevault cannot back up an %v", image.Err))
 		} else if r.rules.Includes(image.Ref) && cluster.ClusterImageFor(r.rules.Spec.Store, image.Image) == nil && cluster.AtLimit(r.pod.Namespace) {
-			d.warnings = append(d.warnings, fmt.Sprintf("imagevault records %s only once it runs: %s", image.Name, cluster.LimitMessage(r.pod.Namespace)))
+			d.warnings = append(d.warnings, fmt.Sprintf("imagevault records %s only once it runs: %s%s",
+				image.Name, cluster.LimitMessage(r.pod.Namespace), verdict.SeeStatus(r.pod.Namespace)))
 		}
 	}
 	return d

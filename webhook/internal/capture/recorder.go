@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
 
@@ -74,6 +75,21 @@ func newRecorder(cluster *inventory.Inventory, images kube.Images, log logr.Logg
 // that anything runs.
 func (r *Recorder) Requested(image *inventory.Image, store string, request imagestate.Request) {
 	r.enqueue(image, use{store: store, Use: imagestate.Use{Request: request}})
+}
+
+// Record is Requested for a caller that can wait. It returns once the inventory has the ClusterImage, so that a series of
+// calls keeps exactly to the namespace's limit.
+func (r *Recorder) Record(ctx context.Context, image *inventory.Image, store string, request imagestate.Request) error {
+	u := use{store: store, Use: imagestate.Use{Request: request}}
+	if !r.isNews(image, u) {
+		return nil
+	}
+	if err := r.writer.write(ctx, image, []use{u}); err != nil {
+		return err
+	}
+	return wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, 10*time.Second, true, func(context.Context) (bool, error) {
+		return r.cluster.ClusterImageFor(store, image) != nil || r.cluster.AtLimit(request.Namespace), nil
+	})
 }
 
 // Observed records what the pod watch has seen of a container, even if the pod is gone before its turn comes.

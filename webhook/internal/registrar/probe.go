@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/clock"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
@@ -40,6 +41,8 @@ type prober struct {
 	namespace string
 	// listenPort is the one that a firewall must let through.
 	listenPort int32
+	// exported are the names of ClusterImages that each replica must know to be exported.
+	exported []string
 
 	// condition is WebhookReachable. Its status is empty until this manager knows.
 	condition metav1.Condition
@@ -48,6 +51,19 @@ type prober struct {
 	nextAt       time.Time
 	// rollingOut is true if old pods may have answered the last probe. Their successors may have a port that is blocked.
 	rollingOut bool
+}
+
+// ConfirmExported returns an error unless the API server's calls arrive, and every replica that they reach knows these
+// ClusterImages to be exported. The error is fit for a tenant to read.
+func ConfirmExported(ctx context.Context, mgr ctrl.Manager, namespace string, clusterImages []string) error {
+	p := prober{client: mgr.GetClient(), live: mgr.GetAPIReader(), namespace: namespace, exported: clusterImages}
+	switch err := p.probe(ctx); {
+	case err == nil:
+		return nil
+	case strings.Contains(err.Error(), webhookconfig.ProbeBehind):
+		return errors.New(webhookconfig.ProbeBehind)
+	}
+	return errors.New("the API server cannot call imagevault's webhook")
 }
 
 func (p *prober) failing() bool { return !p.failingSince.IsZero() }
@@ -113,8 +129,11 @@ func (p *prober) probe(ctx context.Context) error {
 
 func (p *prober) call(ctx context.Context) (replica string, _ error) {
 	err := p.client.Create(ctx, &v1alpha1.ClusterImage{
-		ObjectMeta: metav1.ObjectMeta{GenerateName: "webhook-probe-", Labels: map[string]string{webhookconfig.LabelProbe: "true"}},
-		Spec:       v1alpha1.ClusterImageSpec{Image: "imagevault.invalid/probe:1"},
+		ObjectMeta: metav1.ObjectMeta{
+			GenerateName: "webhook-probe-", Labels: map[string]string{webhookconfig.LabelProbe: "true"},
+			Annotations: map[string]string{webhookconfig.AnnotationProbeExported: strings.Join(p.exported, ",")},
+		},
+		Spec: v1alpha1.ClusterImageSpec{Image: "imagevault.invalid/probe:1"},
 	}, client.DryRunAll)
 	if err == nil {
 		return "", errors.New("it passed without a call to the webhook")

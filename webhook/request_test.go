@@ -1,0 +1,122 @@
+package webhook
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/inventory"
+	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/kubetest"
+	"github.com/imagevault/imagevault/internal/webhookconfig"
+	"github.com/imagevault/imagevault/test/lab"
+	"github.com/imagevault/imagevault/webhook/internal/admission"
+)
+
+// laggingWatch delivers no news of ClusterImages while its mutex is locked.
+type laggingWatch struct {
+	next  http.RoundTripper
+	mutex *sync.RWMutex
+}
+
+func (w laggingWatch) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := w.next.RoundTrip(request)
+	if err == nil && strings.HasSuffix(request.URL.Path, "/clusterimages") {
+		response.Body = laggingBody{response.Body, w.mutex}
+	}
+	return response, err
+}
+
+type laggingBody struct {
+	io.ReadCloser
+	mutex *sync.RWMutex
+}
+
+func (b laggingBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.mutex.RLock()
+	defer b.mutex.RUnlock()
+	return n, err
+}
+
+func TestARequestIsReadyOnlyOnceTheAnsweringReplicaAdmits(t *testing.T) {
+	f := newFixture(t)
+	f.addPolicy("strict", v1alpha1.ImagePolicySpec{Mode: v1alpha1.ModeEnforce})
+	f.stop()
+	var lag sync.RWMutex
+	follower := &kubetest.Server{Client: f.Client, Config: rest.CopyConfig(f.Config)}
+	follower.Config.Wrap(func(next http.RoundTripper) http.RoundTripper { return laggingWatch{next, &lag} })
+	follower.Run(t, f.own, f.endpoint.NewServer(), func(ctx context.Context, mgr ctrl.Manager) error {
+		watch, err := inventory.NewWatch(ctx, mgr, inventory.Installation{OwnNamespace: f.own}, clock.RealClock{})
+		require.NoError(t, err)
+		admission.New(admission.Config{Inventory: watch.Inventory, Ready: watch.Ready}).Register(mgr.GetWebhookServer().Register)
+		return nil
+	})
+	pod := f.pod("registry.test/app:1")
+	f.awaitDenied(pod, "ImagePolicy strict")
+	lag.Lock()
+	catchUp := sync.OnceFunc(lag.Unlock)
+	defer catchUp()
+	f.endpoint = f.endpoint.AtAnotherPort(t) // no call reaches the leader
+	f.start()
+
+	request := &v1alpha1.ImageRequest{
+		ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "app"},
+		Spec:       v1alpha1.ImageRequestSpec{Images: []v1alpha1.RequestedImage{{Image: "registry.test/app:1"}}},
+	}
+	f.Add(t, request)
+	f.export("registry.test/app:1")
+	waiting := kubetest.Await(t, f, request, func(request *v1alpha1.ImageRequest) bool {
+		return request.Answered() || strings.Contains(kube.Ready(request.Status.Conditions).Message, webhookconfig.ProbeBehind)
+	})
+	assert.False(t, waiting.Answered())
+	assert.Error(t, f.Create(t.Context(), pod.DeepCopy(), client.DryRunAll))
+
+	catchUp()
+	answered := kubetest.Await(t, f, request, (*v1alpha1.ImageRequest).Answered)
+	assert.Equal(t, v1alpha1.ReasonAdmitted, kube.Ready(answered.Status.Conditions).Reason)
+	assert.NoError(t, f.Create(t.Context(), pod, client.DryRunAll))
+
+	answered.Spec.Images[0].Image = "registry.test/other:1"
+	assert.ErrorContains(t, f.Update(t.Context(), answered), "the spec cannot be changed")
+}
+
+func TestTheManagerWorksUntilTheTenantsCRDsArrive(t *testing.T) {
+	server := kubetest.Start(t)
+	for _, resource := range []string{"imagerequests", "imagereports"} {
+		crd := &unstructured.Unstructured{}
+		crd.SetAPIVersion("apiextensions.k8s.io/v1")
+		crd.SetKind("CustomResourceDefinition")
+		crd.SetName(resource + ".imagevault.dev")
+		require.NoError(t, server.Delete(t.Context(), crd))
+		kubetest.Eventually(t, "the CRD is gone", func() bool { return server.Get(t.Context(), client.ObjectKeyFromObject(crd), crd) != nil })
+	}
+	f := newFixture(t)
+	f.addPolicy("all", v1alpha1.ImagePolicySpec{Mode: v1alpha1.ModeWarn})
+	f.Add(t, f.pod("registry.test/app:1"))
+	f.export("registry.test/app:1")
+
+	_, err := envtest.InstallCRDs(server.Config, envtest.CRDInstallOptions{MaxTime: kubetest.Patience, Paths: []string{
+		lab.CRDs(t) + "/imagevault.dev_imagerequests.yaml", lab.CRDs(t) + "/imagevault.dev_imagereports.yaml",
+	}})
+	require.NoError(t, err)
+	name := metav1.ObjectMeta{Namespace: f.namespace, Name: v1alpha1.ImageReportName}
+	request := &v1alpha1.ImageRequest{ObjectMeta: name, Spec: v1alpha1.ImageRequestSpec{Images: []v1alpha1.RequestedImage{{Image: "registry.test/app:1"}}}}
+	f.Add(t, request)
+	assert.Equal(t, v1alpha1.ReasonAdmitted, kube.Ready(kubetest.Await(t, f, request, (*v1alpha1.ImageRequest).Answered).Status.Conditions).Reason)
+	kubetest.Await(t, f, &v1alpha1.ImageReport{ObjectMeta: name}, func(report *v1alpha1.ImageReport) bool { return report.Summary.Exported == 1 })
+}
