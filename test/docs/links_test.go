@@ -47,7 +47,7 @@ func TestRelativeLinksLeadSomewhere(t *testing.T) {
 
 func TestTheREADMEListsEveryPage(t *testing.T) {
 	readme := read(t, "README.md")
-	for _, page := range files(t, "docs/*.md") {
+	for _, page := range files(t, "docs/*.md", "docs/guides/*.md") {
 		assert.True(t, strings.Contains(readme, "]("+page+") |"), "the README's table lacks %s", page)
 	}
 }

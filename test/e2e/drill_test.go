@@ -20,7 +20,7 @@ import (
 	"github.com/imagevault/imagevault/test/lab"
 )
 
-// testDrill follows docs/recovery.md.
+// testDrill follows "Starting a cluster with no registry" in docs/recovery.md.
 func testDrill(s shop, bucket string, values []string) {
 	t := s.t
 	system := []string{cluster.Image, cluster.PauseImage}
