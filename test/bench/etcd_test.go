@@ -28,19 +28,22 @@ func putInEtcd[T client.Object](b *testing.B, c client.Client, prefix string, ob
 	const perTransaction = 100
 	key := func(object T) []byte { return []byte(prefix + object.GetName()) }
 	// The API server's cache learns of the changes in order.
-	lookUpLast := func() error {
-		last := objects[len(objects)-1].DeepCopyObject().(client.Object)
+	lookUpLast := func(of []T) error {
+		last := of[len(of)-1].DeepCopyObject().(client.Object)
 		return c.Get(context.Background(), client.ObjectKeyFromObject(last), last, &client.GetOptions{Raw: &metav1.GetOptions{ResourceVersion: "0"}})
 	}
 	b.Cleanup(func() {
-		for batch := range slices.Chunk(objects, perTransaction) {
-			var deletes []etcdOperation
-			for _, object := range batch {
-				deletes = append(deletes, etcdOperation{"request_delete_range": {"key": key(object)}})
+		// The API server and its watchers need minutes to drop a large cluster, so they get it in steps.
+		for step := range slices.Chunk(objects, 20*perTransaction) {
+			for batch := range slices.Chunk(step, perTransaction) {
+				var deletes []etcdOperation
+				for _, object := range batch {
+					deletes = append(deletes, etcdOperation{"request_delete_range": {"key": key(object)}})
+				}
+				transact(b, deletes)
 			}
-			transact(b, deletes)
+			kubetest.Eventually(b, "the API server has dropped the objects", func() bool { return apierrors.IsNotFound(lookUpLast(step)) })
 		}
-		kubetest.Eventually(b, "the API server has dropped the objects", func() bool { return apierrors.IsNotFound(lookUpLast()) })
 	})
 	for batch := range slices.Chunk(objects, perTransaction) {
 		var puts []etcdOperation
@@ -54,7 +57,7 @@ func putInEtcd[T client.Object](b *testing.B, c client.Client, prefix string, ob
 			object.SetResourceVersion(revision)
 		}
 	}
-	kubetest.Eventually(b, "the API server has read the objects", func() bool { return lookUpLast() == nil })
+	kubetest.Eventually(b, "the API server has read the objects", func() bool { return lookUpLast(objects) == nil })
 }
 
 // transact calls the test cluster's etcd, on the loopback of the cluster's own network namespace.
