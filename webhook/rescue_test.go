@@ -136,7 +136,7 @@ func TestOnlyAPodsOwnPolicyRescuesAndPrivateImagesNeedAll(t *testing.T) {
 
 	f.failPull(excluded)
 	f.failPull(stranger)
-	f.awaitEvent(stranger.Name, "NotRescued", "may need a login")
+	f.awaitEvent(stranger.Name, "NotRescued", "may need credentials")
 	f.failPull(owner)
 	f.awaitImageChange(owner)
 	for _, pod := range []*corev1.Pod{stranger, excluded} {

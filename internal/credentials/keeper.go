@@ -27,7 +27,7 @@ const (
 // ErrNoRoom means that a pull secret was not copied, so that its image is exported only if the Secret lasts.
 var ErrNoRoom = errors.New("the copies of pull secrets have reached their limit")
 
-// keeper holds copies of pods' logins for the images that wait for an export, since a short-lived pod's Secret may be
+// keeper holds copies of pods' credentials for the images that wait for an export, since a short-lived pod's Secret may be
 // deleted before a Job starts. The copies never leave memory, except in the order for their image.
 type keeper struct {
 	mutex sync.Mutex
@@ -91,7 +91,7 @@ func (r *Reader) Expect(image *v1alpha1.ClusterImage) {
 	}
 }
 
-// Keep copies the logins for an expected ClusterImage from those of its pods' Secrets that exist now.
+// Keep copies the credentials for an expected ClusterImage from those of its pods' Secrets that exist now.
 func (r *Reader) Keep(ctx context.Context, name string) (failure error) {
 	k := &r.kept
 	k.mutex.Lock()
@@ -195,7 +195,7 @@ func (k *keeper) drop(waiting *waitingImage, secret v1alpha1.SecretReference) {
 	}
 }
 
-// matchesFor returns the copied logins for a reference, except those of the Secrets that could be read. Another
+// matchesFor returns the copied credentials for a reference, except those of the Secrets that could be read. Another
 // store's are left out, since they would put a private image where its owner never sent it.
 func (k *keeper) matchesFor(store string, ref imageref.Ref, read map[v1alpha1.SecretReference]bool, now time.Time) (matches []match) {
 	k.mutex.Lock()

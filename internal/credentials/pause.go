@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// PauseRecheck is how old a Secret may be when it decides whether an image is paused. A paused backlog so reads
-	// each of its Secrets once in that time, however many images it has.
+	// PauseRecheck is how old a Secret may be when it decides whether an image is paused. A paused backlog therefore
+	// reads each of its Secrets once in that time, however many images it has.
 	PauseRecheck = 5 * time.Minute
 	// loginLifetime outlasts a Job and the longest pause that it can ask for.
 	loginLifetime = 24 * time.Hour
@@ -63,7 +63,7 @@ func (r *Reader) remember(l login) login {
 }
 
 // PausedUntil returns when an image's registry may be asked again with the image's credentials, or the zero time if
-// it may now. It reads Secrets only if some credentials are paused at that registry, and never for an image that rests.
+// it may now. It reads Secrets only if some credentials are paused at that registry, and never for an image that is no longer retried.
 func (r *Reader) PausedUntil(ctx context.Context, image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore) (until time.Time, _ error) {
 	if len(store.Status.PausedRegistries) == 0 || imagestate.Resting(image, r.clock.Now()) {
 		return time.Time{}, nil

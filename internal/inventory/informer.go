@@ -89,7 +89,7 @@ func newSummaryInformer[Whole, Summary runtime.Object](from *source, indexers ca
 	})
 }
 
-// keepLabels makes sure that summaries have the labels with these keys. If some may not, it has all listed again.
+// keepLabels makes sure that summaries have the labels with these keys. If one may have been dropped, all objects are listed again.
 func (i *summaryInformer) keepLabels(keys []string) {
 	if !i.labels.keep(keys) {
 		return

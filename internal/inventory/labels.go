@@ -54,7 +54,7 @@ func (l labelSet) Get(key string) string {
 	return value
 }
 
-// knows reports whether it is known of each key whether the object has it.
+// knows is false if the object may have had one of these keys, and its label was not kept.
 func (l labelSet) knows(keys []string) bool { return l.only == nil || l.only.HasAll(keys...) }
 
 // labelFilter keeps, of an object with very many labels, only those that policies select by.

@@ -17,7 +17,7 @@ import (
 // pod, and for ever if that tolerates every taint.
 const nodePatience = 10 * time.Second
 
-// onDeadNode asks about the node only if the pod is not ready, which Kubernetes sees to when it loses a node.
+// onDeadNode asks about the node only if the pod is not ready, since Kubernetes marks the pods of a lost node so.
 func (c *Client) onDeadNode(ctx context.Context, j *Job, timer *kube.Timer) bool {
 	if j.Pod == nil || j.Pod.Spec.NodeName == "" || slices.ContainsFunc(j.Pod.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue

@@ -58,7 +58,7 @@ func (s Server) Matches(existing *appsv1.Deployment) bool {
 	return existing.Annotations[annotationSettings] == s.Deployment.Annotations[annotationSettings]
 }
 
-// NewServer returns a `serve` that reaches the store as its Jobs do, and so runs where and as they do.
+// NewServer returns a `serve` that reaches the store as its Jobs do, with their placement and identity.
 func (in Installation) NewServer(store *v1alpha1.ImageStore, access Access, settings ServeSettings) (Server, error) {
 	order, err := work.Order{Store: access.location, TrustedCA: in.TrustedCA}.Encode()
 	if err != nil {

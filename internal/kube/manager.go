@@ -27,7 +27,7 @@ const AnnotationStore = "imagevault.dev/store"
 // status.probedSettings.
 const AnnotationSettings = "imagevault.dev/settings"
 
-// The Secret with the key that signs tickets, which the pod side creates and `serve` mounts.
+// The Secret with the key that signs tickets, which the manager creates and `serve` mounts.
 const (
 	RescueKeySecret = Name + "-rescue"
 	RescueKeyField  = "key"

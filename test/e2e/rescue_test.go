@@ -101,7 +101,7 @@ func testNoDoor(s shop) {
 	t, stranger := s.t, newUser(s.t)
 	pod := stranger.newPod(s.web.image, s.billing.image)
 	stranger.add(pod)
-	require.Contains(t, stranger.awaitEvent("NotRescued", s.billing.image), "may need a login")
+	require.Contains(t, stranger.awaitEvent("NotRescued", s.billing.image), "may need credentials")
 	pod = kubetest.Await(t, stranger, pod, func(pod *corev1.Pod) bool {
 		return len(pod.Status.ContainerStatuses) > 0 && pod.Status.ContainerStatuses[0].State.Running != nil
 	})

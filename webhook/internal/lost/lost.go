@@ -6,11 +6,9 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/equality"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -21,22 +19,13 @@ import (
 	"github.com/imagevault/imagevault/webhook/internal/leader"
 )
 
-const (
-	interval = 2 * time.Second
-	// Nodes are not watched. They are listed again after maxListAge, or if one is new or in trouble, after
-	// minListAge for every nodesPerMinAge of them.
-	nodesPerMinAge = 100
-	minListAge     = 10 * time.Second
-	maxListAge     = 10 * time.Minute
-)
+const interval = 2 * time.Second
 
 type watcher struct {
 	cluster *inventory.Inventory
 	client  client.Client
-	live    client.Reader
-
-	nodes    map[string]inventory.Node
-	listedAt time.Time
+	// nodesRead is false until the inventory has all nodes.
+	nodesRead func() bool
 
 	mutex sync.Mutex
 	// lost has the lost ClusterImages by name.
@@ -48,7 +37,7 @@ type watcher struct {
 // Setup adds the watcher to the manager.
 func Setup(mgr ctrl.Manager, watch *inventory.Watch) error {
 	w := &watcher{
-		cluster: watch.Inventory, client: mgr.GetClient(), live: mgr.GetAPIReader(),
+		cluster: watch.Inventory, client: mgr.GetClient(), nodesRead: watch.NodesRead,
 		lost: map[string]*v1alpha1.ClusterImage{}, sideLoaded: map[string]*inventory.Image{},
 	}
 	return errors.Join(watch.OnClusterImage(w.clusterImageChanged), watch.OnPod(w.podChanged), mgr.Add(leader.Repeat(watch, nil, interval, func(ctx context.Context) {
@@ -99,25 +88,24 @@ func (w *watcher) watched() map[string]*v1alpha1.ClusterImage {
 }
 
 func (w *watcher) updateAll(ctx context.Context) (err error) {
-	for _, clusterImage := range w.watched() {
-		err = cmp.Or(err, kube.IgnoreStale(w.update(ctx, clusterImage)))
-	}
-	return err
-}
-
-func (w *watcher) update(ctx context.Context, clusterImage *v1alpha1.ClusterImage) error {
-	sightings := w.sightings(clusterImage)
-	if lost := clusterImage.Status.Lost; lost != nil && len(sightings)+len(lost.Nodes) > 0 {
-		if err := w.listNodes(ctx, lost, sightings); err != nil {
-			return err
-		}
-	}
-	changed := clusterImage.DeepCopy()
-	imagestate.SeenOnNodes(changed, sightings, w.linuxPlatform, w.cluster.Clock.Now())
-	if equality.Semantic.DeepEqual(changed.Status, clusterImage.Status) {
+	watched := w.watched()
+	if len(watched) == 0 || !w.nodesRead() {
 		return nil
 	}
-	return kube.PatchStatus(ctx, w.client, clusterImage, changed)
+	nodes := w.cluster.Nodes()
+	// It is empty for a node that is gone or down, or on which imagevault's image does not run.
+	platformOf := func(name string) string {
+		if node := nodes[name]; node != nil && !node.Down && node.Linux() {
+			return node.Platform
+		}
+		return ""
+	}
+	for _, clusterImage := range watched {
+		changed := clusterImage.DeepCopy()
+		imagestate.SeenOnNodes(changed, w.sightings(clusterImage), platformOf, w.cluster.Clock.Now())
+		err = cmp.Or(err, kube.IgnoreStale(kube.PatchStatus(ctx, w.client, clusterImage, changed)))
+	}
+	return err
 }
 
 // sightings are the containers that run the image under its own name or, for a digest, under a tag.
@@ -134,26 +122,4 @@ func (w *watcher) sightings(clusterImage *v1alpha1.ClusterImage) (found []images
 		}
 	}
 	return found
-}
-
-func (w *watcher) listNodes(ctx context.Context, lost *v1alpha1.Lost, sightings []imagestate.Sighting) error {
-	inDoubt := slices.ContainsFunc(sightings, func(s imagestate.Sighting) bool { return w.nodes[s.Node].Platform == "" || w.nodes[s.Node].Down }) ||
-		slices.ContainsFunc(lost.Nodes, func(node v1alpha1.NodeCopy) bool { return node.Attempts > 0 })
-	age := w.cluster.Clock.Since(w.listedAt)
-	if age < minListAge*time.Duration(1+len(w.nodes)/nodesPerMinAge) || age < maxListAge && !inDoubt {
-		return nil
-	}
-	nodes, err := inventory.ListNodes(ctx, w.live)
-	if err == nil {
-		w.nodes, w.listedAt = nodes, w.cluster.Clock.Now()
-	}
-	return err
-}
-
-// linuxPlatform is empty for a node that is gone or down, or on which imagevault's image does not run.
-func (w *watcher) linuxPlatform(name string) string {
-	if node := w.nodes[name]; !node.Down && node.Linux() {
-		return node.Platform
-	}
-	return ""
 }

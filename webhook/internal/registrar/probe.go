@@ -31,7 +31,7 @@ const (
 	callsPerReplica = 10
 )
 
-// prober finds out whether the API server's calls arrive. The manager cannot try the way itself, because a firewall may stand
+// prober finds out whether the API server's calls arrive. The manager cannot test that path itself, because a firewall may stand
 // only between the control plane and the nodes. So it sends a dry run that the probe's entry matches, and that the webhook denies.
 type prober struct {
 	client client.Client
@@ -70,7 +70,9 @@ func (p *prober) failing() bool { return !p.failingSince.IsZero() }
 
 // forget drops what is known, which was about another address or CA. The API server needs a moment to use the new one.
 func (p *prober) forget() {
-	p.condition, p.failingSince, p.nextAt = metav1.Condition{}, time.Time{}, p.clock.Now().Add(quickRetry)
+	p.condition = metav1.Condition{}
+	p.failingSince = time.Time{}
+	p.nextAt = p.clock.Now().Add(quickRetry)
 }
 
 // probeIfDue reports whether calls have just arrived at the pods that will stay. With urgent, an earlier success does not put the probe off.
@@ -82,7 +84,8 @@ func (p *prober) probeIfDue(ctx context.Context, urgent bool) (proved bool) {
 	err := p.probe(ctx)
 	now := p.clock.Now()
 	if err == nil {
-		p.failingSince, p.nextAt = time.Time{}, now.Add(probeInterval)
+		p.failingSince = time.Time{}
+		p.nextAt = now.Add(probeInterval)
 		p.condition = reachable(metav1.ConditionTrue, "Called", "The API server's calls reach the webhook.")
 		if p.rollingOut && urgent {
 			p.nextAt = now.Add(time.Second)

@@ -14,30 +14,25 @@ import (
 	"github.com/imagevault/imagevault/internal/ticket"
 )
 
-const (
-	keySecret = kube.RescueKeySecret
-	keyField  = kube.RescueKeyField
-)
-
 // signingKey returns the key that signs tickets, and creates it if there is none.
 func signingKey(ctx context.Context, c client.Client, live client.Reader, namespace string) (ticket.Key, error) {
 	secret := &corev1.Secret{}
-	name := client.ObjectKey{Namespace: namespace, Name: keySecret}
+	name := client.ObjectKey{Namespace: namespace, Name: kube.RescueKeySecret}
 	if err := c.Get(ctx, name, secret); !apierrors.IsNotFound(err) {
-		if err == nil && len(secret.Data[keyField]) < ticket.MinKeyBytes {
+		if err == nil && len(secret.Data[kube.RescueKeyField]) < ticket.MinKeyBytes {
 			err = fmt.Errorf("the key in Secret %s is too short; delete it to get a new one", name)
 		}
-		return secret.Data[keyField], err
+		return secret.Data[kube.RescueKeyField], err
 	}
 	secret = &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: keySecret},
-		Data:       map[string][]byte{keyField: []byte(rand.Text() + rand.Text())},
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: kube.RescueKeySecret},
+		Data:       map[string][]byte{kube.RescueKeyField: []byte(rand.Text() + rand.Text())},
 	}
 	err := createOwned(ctx, c, secret)
 	if apierrors.IsAlreadyExists(err) {
 		err = live.Get(ctx, name, secret)
 	}
-	return secret.Data[keyField], err
+	return secret.Data[kube.RescueKeyField], err
 }
 
 // createOwned creates an object that the webhook's Service owns, so that an uninstall deletes it.

@@ -170,7 +170,7 @@ func (r *reconciler) copyIn(store string, allowed v1alpha1.Rescue, image invento
 	case !r.cluster.Exported(clusterImage):
 		return "", "it has not been exported"
 	case !clusterImage.Status.Public && allowed != v1alpha1.RescueAll:
-		return "", "it may need a login to pull, and only a policy with rescue: All hands out such images"
+		return "", "it may need credentials to pull, and only a policy with rescue: All hands out such images"
 	case serving == 0: // a rescue that failed would delay the next
 		return "", "no pod of serve is ready for ImageStore " + store
 	}

@@ -49,7 +49,7 @@ func addServe(cluster inventory.Static, store string, ready corev1.ConditionStat
 }
 
 func (failingNode) Get(_ context.Context, _ client.ObjectKey, secret client.Object, _ ...client.GetOption) error {
-	secret.(*corev1.Secret).Data = map[string][]byte{keyField: make([]byte, ticket.MinKeyBytes)}
+	secret.(*corev1.Secret).Data = map[string][]byte{kube.RescueKeyField: make([]byte, ticket.MinKeyBytes)}
 	return nil
 }
 
