@@ -119,7 +119,7 @@ func (p statusPage) gap(gap coverage.Gap) {
 		p.line("  store:", gap.Store)
 	}
 	p.line("  cause:", gap.Reason+": "+gap.Cause)
-	p.line("  fix:", gap.Cure)
+	p.line("  cure:", gap.Cure)
 }
 
 func (p statusPage) bypass(bypass coverage.OpenBypass) {
