@@ -109,7 +109,7 @@ func followPolicyGuide(u *user, g *guide, web string) {
 	}
 	g.run("Warn first")
 	warned, _ := u.pushRunnable("warned")
-	u.add(kubetest.Controller(u.t, u.namespace, "Deployment", "warned", warned))
+	u.add(kubetest.Controller(u.t, u.namespace, "Deployment", "warned", warned, "replicas: 1"))
 	awaitEvent("ImageNotExported")
 	u.awaitExported(warned)
 	require.Contains(u.t, g.run("Find what would be held back"), warned)
