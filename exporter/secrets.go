@@ -24,7 +24,7 @@ import (
 
 const secretCopyWorkers = 4
 
-// secretCopier has the logins of an image copied as soon as it waits for an export, and dropped when it no longer does.
+// secretCopier has the credentials of an image copied as soon as it waits for an export, and dropped when it no longer does.
 // It runs on every replica, so that the copies outlast a change of leader.
 type secretCopier struct {
 	*task.Cluster

@@ -17,7 +17,6 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
@@ -53,7 +52,7 @@ func setupServers(mgr ctrl.Manager, jobClient *jobs.Client, settings string) err
 	if err := decoder.Decode(&s.settings); err != nil {
 		return fmt.Errorf("invalid settings for serve: %w", err)
 	}
-	all := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []ctrl.Request { return task.RequestFor(jobs.ServeService) })
+	all := kube.EnqueueOne()
 	edited := builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))
 	notOfJobs := builder.WithPredicates(predicate.NewPredicateFuncs(func(object client.Object) bool {
 		return !labels.SelectorFromSet(kube.JobLabels()).Matches(labels.Set(object.GetLabels()))
@@ -134,9 +133,7 @@ func (s *servers) serve(ctx context.Context, store *v1alpha1.ImageStore, deploym
 	if err != nil || access.Fault != nil {
 		return false, err // the store's status names the fault, and running pods keep the settings that they have
 	}
-	if exclusive, err := s.jobs.ForOnePod(ctx, store); err != nil {
-		return false, err
-	} else if exclusive {
+	if access.OnePod {
 		return false, errors.New("it would hold the ReadWriteOncePod claim for good, and no Job could mount that; use ReadWriteOnce")
 	}
 	want, err := s.jobs.NewServer(store, access, s.settings)

@@ -79,7 +79,7 @@ func TestFailedImageRestsOnlyWhileNoPodHasIt(t *testing.T) {
 			imagestate.Failed(record, work.Fault{Reason: "Unauthorized", Message: "no"}, f.store.Status.ID, time.Now())
 		})
 	}
-	resting := func(record *v1alpha1.ClusterImage) bool { return imagestate.Resting(record, time.Now()) }
+	resting := func(record *v1alpha1.ClusterImage) bool { return imagestate.RetriesEnded(record, time.Now()) }
 	require.NoError(t, f.Delete(t.Context(), pod))
 	kubetest.Await(t, f, f.record(short), resting)
 	require.Nil(t, f.awaitRecord(long).Status.Disuse)

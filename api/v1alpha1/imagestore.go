@@ -221,8 +221,8 @@ type ImageStoreStatus struct {
 	// remove images or to delete unused data.
 	// +optional
 	NextPruneAt *metav1.Time `json:"nextPruneAt,omitempty"`
-	// Registries that are not asked with some login for now, because they limit the rate of its requests or because
-	// the rest of its pull quota is left for the nodes. Other logins and other registries are not affected.
+	// Registries that are not asked with some credentials for now, because they limit the rate of its requests or because
+	// the rest of its pull quota is left for the nodes. Other credentials and other registries are not affected.
 	// +optional
 	PausedRegistries []PausedRegistry `json:"pausedRegistries,omitempty"`
 	// The progress and last result of the periodic verification that spec.verify configures.

@@ -26,12 +26,12 @@ type Registry struct {
 	Mirrors []string `json:"mirrors,omitempty"`
 }
 
-// PausedRegistry is a registry that is not asked with some login for now, because of its rate limit or pull quota.
+// PausedRegistry is a registry that is not asked with some credentials for now, because of its rate limit or pull quota.
 type PausedRegistry struct {
 	// The registry's host, as written in full image names, such as docker.io.
 	Host string `json:"host"`
 	// Which of the registry's images are paused. "anonymous": those that no pull secret matches. Any other value
-	// stands for the logins that match an image, and is made from the names and versions of their Secrets, not from
+	// stands for the credentials that match an image, and is made from the names and versions of their Secrets, not from
 	// their content. Absent: all of them.
 	// +optional
 	Login string `json:"login,omitempty"`

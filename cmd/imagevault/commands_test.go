@@ -135,7 +135,7 @@ func TestLoginsComeFromDockersAndPodmansConfigs(t *testing.T) {
 	for _, args := range [][]string{{"export", host + "/shop:v3"}, {"restore", "--to", host}} {
 		_, stderr, err := execute(t, "", args...)
 		assert.Error(t, err)
-		assert.Regexp(t, "failed .*HTTP 401.*; a login may be missing because "+cause, stderr)
+		assert.Regexp(t, "failed .*HTTP 401.*; credentials may be missing because "+cause, stderr)
 	}
 }
 

@@ -29,7 +29,7 @@ func newExportCommand() *cobra.Command {
 		Use:   "export [-f FILE] REF...",
 		Short: "Copy images into the store",
 		Long: `Copy images into the store, with their platforms and signatures, byte for byte. The store is created
-if there is none. Registry logins come from Docker's and Podman's configs, and S3 keys from
+if there is none. Registry credentials come from Docker's and Podman's configs, and S3 keys from
 AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.`,
 		Example: `  imagevault export nginx:1.27 registry.example.com/shop/api:v2
   imagevault export --store s3://images/prod -f images.txt
@@ -81,10 +81,10 @@ func (f *exportFlags) run(cmd *cobra.Command, args []string) error {
 		credentials, skipped := keychain.Lookup(ctx, ref)
 		exported, err := exporter.Export(ctx, ref, credentials)
 		if err != nil {
-			return "", withSkippedLogins(err, skipped)
+			return "", withSkippedCredentials(err, skipped)
 		}
 		if exported.SourceError != nil {
-			images.progress.Printf("%s: kept the copy that the store already has, because %v", ref, withSkippedLogins(exported.SourceError, skipped))
+			images.progress.Printf("%s: kept the copy that the store already has, because %v", ref, withSkippedCredentials(exported.SourceError, skipped))
 		}
 		return images.describeExport(exported)
 	})

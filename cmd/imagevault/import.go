@@ -138,7 +138,7 @@ func (f *importFlags) importMoved(cmd *cobra.Command, image string, as imageref.
 				return kept, nil
 			}
 		}
-		return content, withSkippedLogins(err, skipped)
+		return content, withSkippedCredentials(err, skipped)
 	})
 }
 

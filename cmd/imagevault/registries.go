@@ -32,17 +32,17 @@ func plainHTTP(hosts []string) func(string) bool {
 }
 
 func loadKeychain(progress *log.Logger) *dockerconfig.Keychain {
-	return dockerconfig.Load(func(err error) { progress.Printf("going on without some logins: %v", err) })
+	return dockerconfig.Load(func(err error) { progress.Printf("going on without some credentials: %v", err) })
 }
 
-// withSkippedLogins adds to a registry's refusal why logins were not tried. Some registries refuse by saying that
+// withSkippedCredentials adds to a registry's refusal why credentials were not tried. Some registries refuse by saying that
 // they lack the image.
-func withSkippedLogins(err error, skipped []error) error {
+func withSkippedCredentials(err error, skipped []error) error {
 	if reason := fault.ReasonOf(err); reason != distribution.Unauthorized && reason != distribution.NotFound {
 		return err
 	}
 	for _, cause := range skipped {
-		err = fmt.Errorf("%w; a login may be missing because %w", err, cause)
+		err = fmt.Errorf("%w; credentials may be missing because %w", err, cause)
 	}
 	return err
 }

@@ -43,7 +43,7 @@ func newRestoreCommand() *cobra.Command {
 		Short: "Push stored images to a registry, or write them to a tar",
 		Long: `Push images to REGISTRY[/PREFIX]/<repository as stored>, back to where they came from, or to the
 names that --map gives; or write them to one tar under their own names. Digests do not change. A REF
-is a reference or a glob; with none, all images are restored. Logins come from Docker's and Podman's
+is a reference or a glob; with none, all images are restored. Credentials come from Docker's and Podman's
 configs.`,
 		Example: `  imagevault restore --to registry.example.com/restored nginx:1.27 'ghcr.io/acme/*'
   imagevault restore --store s3://images/prod --to http://registry.internal:5000

@@ -56,7 +56,7 @@ func (p pushRun) pusher(ctx context.Context, options distribution.Options) resto
 	return func(ref imageref.Ref) (transfer.Restored, error) {
 		credentials, skipped := keychain.Lookup(ctx, p.targets[ref])
 		restored, err := restorer.Restore(ctx, p.source(ref), p.targets[ref], credentials)
-		return restored, withSkippedLogins(err, skipped)
+		return restored, withSkippedCredentials(err, skipped)
 	}
 }
 

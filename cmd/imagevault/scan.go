@@ -36,7 +36,7 @@ func newScanCommand() *cobra.Command {
 		Short: "Find out which of a cluster's images are already lost, and how large a backup will be",
 		Long: `List the images that a cluster refers to, ask their registries for each, and say which are lost, which only nodes
 still have, and how many bytes a backup will take. This needs only a kubeconfig: nothing is installed or written.
-Logins come from the workloads' pull secrets, if you may read them, and from Docker's and Podman's configs.`,
+Credentials come from the workloads' pull secrets, if you may read them, and from Docker's and Podman's configs.`,
 		Example: `  imagevault scan
   imagevault scan --context production -n shop -o json`,
 		Args: noArguments,

@@ -46,7 +46,7 @@ loopback, say who may pull: with --htpasswd, --public-only, --rescue-key or --al
 	set.Var((*nonEmpty)(&flags.tlsKey), "tls-key", "a PEM `FILE` with the certificate's key")
 	set.Var((*nonEmpty)(&flags.passwordFile), "htpasswd", "a `FILE` of users and bcrypt hashes; each user may pull everything")
 	set.BoolVar(&flags.allowAnonymous, "allow-anonymous", false, "let anyone who can reach the address pull everything")
-	set.BoolVar(&flags.publicOnly, "public-only", false, "let anyone pull the images that needed no login at their source, and no others")
+	set.BoolVar(&flags.publicOnly, "public-only", false, "let anyone pull the images that needed no credentials at their source, and no others")
 	set.Var((*nonEmpty)(&flags.rescueKey), "rescue-key", "a `FILE` with the key that signs rescued references; alone, only those are served")
 	cmd.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	cmd.MarkFlagsMutuallyExclusive("htpasswd", "allow-anonymous")

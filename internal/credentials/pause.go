@@ -65,7 +65,7 @@ func (r *Reader) remember(l login) login {
 // PausedUntil returns when an image's registry may be asked again with the image's credentials, or the zero time if
 // it may now. It reads Secrets only if some credentials are paused at that registry, and never for an image that is no longer retried.
 func (r *Reader) PausedUntil(ctx context.Context, image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore) (until time.Time, _ error) {
-	if len(store.Status.PausedRegistries) == 0 || imagestate.Resting(image, r.clock.Now()) {
+	if len(store.Status.PausedRegistries) == 0 || imagestate.RetriesEnded(image, r.clock.Now()) {
 		return time.Time{}, nil
 	}
 	ref, err := imageref.Parse(image.Spec.Image)

@@ -33,7 +33,7 @@ const missesBeforeLastCopy = 3
 var lastCopyFaults = map[work.Verdict]work.Fault{
 	work.SourceLacks:    {Reason: work.NotFound, Message: "its registry no longer has it"},
 	work.SourceLacksTag: {Reason: "TagDeleted", Message: "its registry has the digest but no longer the tag, so new pods cannot pull it"},
-	work.SourceRefuses:  {Reason: "Unauthorized", Message: "its registry refuses every login that imagevault has for it"},
+	work.SourceRefuses:  {Reason: "Unauthorized", Message: "its registry refuses all the credentials that imagevault has for it"},
 	work.SourceSilent:   {Reason: "Unreachable", Message: "its registry does not answer"},
 }
 

@@ -173,13 +173,13 @@ func adviseOnNodes(lost *v1alpha1.Lost, store string) (reason, advice string) {
 	if i := slices.IndexFunc(lost.Nodes, func(node v1alpha1.NodeCopy) bool { return node.NextAttemptAt != nil }); i >= 0 {
 		return ReasonNodeJobFailed, fmt.Sprintf(" Node %s still runs it, but saving it from there failed: %s", lost.Nodes[i].Name, kube.Sentence(lost.Nodes[i].Message))
 	}
-	const cure = " Keep its pods running, since no other node can pull it. Build it again, or have an administrator store a copy from elsewhere with imagevault import."
+	const fix = " Keep its pods running, since no other node can pull it. Build it again, or have an administrator store a copy from elsewhere with imagevault import."
 	if i := slices.IndexFunc(lost.Nodes, hasResult(work.LayersDiscarded)); i >= 0 {
 		return work.LayersDiscarded, fmt.Sprintf(" Node %s runs it, but has discarded its layers after unpacking them, as nodes on EKS do, "+
-			"and they cannot be rebuilt with their digests.%s", lost.Nodes[i].Name, cure)
+			"and they cannot be rebuilt with their digests.%s", lost.Nodes[i].Name, fix)
 	}
 	if i := slices.IndexFunc(lost.Nodes, hasResult(work.NotOnNode)); i >= 0 {
-		return work.NotOnNode, fmt.Sprintf(" Node %s ran it, but containerd's content directory there does not have it.%s", lost.Nodes[i].Name, cure)
+		return work.NotOnNode, fmt.Sprintf(" Node %s ran it, but containerd's content directory there does not have it.%s", lost.Nodes[i].Name, fix)
 	}
 	return "", ""
 }

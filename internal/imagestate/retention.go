@@ -35,7 +35,7 @@ func Expired(image *v1alpha1.ClusterImage) bool {
 
 // OutOfUse reports whether retries and source checks skip the image.
 func OutOfUse(image *v1alpha1.ClusterImage, now time.Time) bool {
-	return LongUnused(image, now) || Resting(image, now)
+	return LongUnused(image, now) || RetriesEnded(image, now)
 }
 
 // LongUnused reports whether the image has been unused for so long that no change of Secrets or settings has it tried again.

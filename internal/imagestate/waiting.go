@@ -28,7 +28,7 @@ func StoreSeen(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, pausedU
 	case blocked.Reason != "":
 		setPhase(image, v1alpha1.PhasePending, blocked.Reason, fmt.Sprintf("ImageStore %s %s", image.Spec.Store, blocked.Message), now)
 	case !pausedUntil.IsZero():
-		setPhase(image, v1alpha1.PhasePending, "RegistryPaused", fmt.Sprintf("ImageStore %s takes nothing from %s with this image's logins until %s, because of its rate limit.",
+		setPhase(image, v1alpha1.PhasePending, "RegistryPaused", fmt.Sprintf("ImageStore %s takes nothing from %s with this image's credentials until %s, because of its rate limit.",
 			image.Spec.Store, ref.Host, pausedUntil.UTC().Format(time.RFC3339)), now)
 	case store.JobsStuck() != nil:
 		setPhase(image, v1alpha1.PhasePending, store.JobsStuck().Reason, store.JobsStuck().Message, now)

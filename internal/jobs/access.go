@@ -22,6 +22,8 @@ type Access struct {
 	location backend.Location
 	// oneNode says that the store is on a claim that only one node can mount at a time.
 	oneNode bool
+	// OnePod says that it is on a claim that only one pod can mount at a time.
+	OnePod bool
 	// Fingerprint covers all the settings that decide whether a Job can use the store.
 	Fingerprint string
 	Fault       *work.Fault
@@ -109,6 +111,7 @@ func (c *Client) volumeAccess(ctx context.Context, store *v1alpha1.ImageStore) (
 	return Access{
 		location:    backend.Location{Directory: work.VolumeDir},
 		oneNode:     !slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteMany),
+		OnePod:      slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod),
 		Fingerprint: c.fingerprint(store, string(claim.UID)),
 	}, nil
 }

@@ -1,7 +1,6 @@
 package jobs
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"path"
@@ -11,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/kube"
@@ -129,14 +127,4 @@ func (in Installation) runServe(pod *corev1.PodSpec, store string, settings Serv
 	}
 	container.ReadinessProbe = &corev1.Probe{ProbeHandler: get("/readyz"), PeriodSeconds: 1, TimeoutSeconds: 3}
 	container.LivenessProbe = &corev1.Probe{ProbeHandler: get("/healthz"), PeriodSeconds: 10, TimeoutSeconds: 5}
-}
-
-// ForOnePod reports whether a store is on a claim that `serve` would keep every Job from mounting.
-func (c *Client) ForOnePod(ctx context.Context, store *v1alpha1.ImageStore) (bool, error) {
-	if store.Spec.Volume == nil {
-		return false, nil
-	}
-	var claim corev1.PersistentVolumeClaim
-	err := c.API.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: store.Spec.Volume.ClaimName}, &claim)
-	return slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod), client.IgnoreNotFound(err)
 }

@@ -80,7 +80,7 @@ func stateOf(cluster *inventory.Inventory, f Finding) string {
 		return "Pending: its status was restored from a backup, and a Job has yet to check it"
 	case slices.ContainsFunc(store.Status.PausedRegistries, func(paused v1alpha1.PausedRegistry) bool { return paused.Host == f.Ref.Host }):
 		// Admission reads no Secret, and so cannot tell which credentials the image has.
-		return fmt.Sprintf("Pending: ImageStore %s takes nothing from %s with some logins for now, because of its rate limit", f.Store, f.Ref.Host)
+		return fmt.Sprintf("Pending: ImageStore %s takes nothing from %s with some credentials for now, because of its rate limit", f.Store, f.Ref.Host)
 	}
 	return stateStarting
 }

@@ -1991,11 +1991,11 @@ spec:
                 type: string
               pausedRegistries:
                 description: |-
-                  Registries that are not asked with some login for now, because they limit the rate of its requests or because
-                  the rest of its pull quota is left for the nodes. Other logins and other registries are not affected.
+                  Registries that are not asked with some credentials for now, because they limit the rate of its requests or because
+                  the rest of its pull quota is left for the nodes. Other credentials and other registries are not affected.
                 items:
                   description: PausedRegistry is a registry that is not asked with
-                    some login for now, because of its rate limit or pull quota.
+                    some credentials for now, because of its rate limit or pull quota.
                   properties:
                     host:
                       description: The registry's host, as written in full image names,
@@ -2004,7 +2004,7 @@ spec:
                     login:
                       description: |-
                         Which of the registry's images are paused. "anonymous": those that no pull secret matches. Any other value
-                        stands for the logins that match an image, and is made from the names and versions of their Secrets, not from
+                        stands for the credentials that match an image, and is made from the names and versions of their Secrets, not from
                         their content. Absent: all of them.
                       type: string
                     until:

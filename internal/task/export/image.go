@@ -80,8 +80,8 @@ const secretPollInterval = 10 * time.Second
 func (r imageReconciler) retryIfChanged(ctx context.Context, image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore) (ctrl.Result, error) {
 	status := &image.Status
 	now := r.Clock.Now()
-	resting := imagestate.Resting(image, now)
-	due := !resting && status.NextAttemptAt != nil && !status.NextAttemptAt.After(now)
+	retriesEnded := imagestate.RetriesEnded(image, now)
+	due := !retriesEnded && status.NextAttemptAt != nil && !status.NextAttemptAt.After(now)
 	if store == nil || due || status.Phase != v1alpha1.PhaseFailed || status.TriedWith == "" || imagestate.LongUnused(image, now) {
 		return ctrl.Result{}, nil
 	}
@@ -90,7 +90,7 @@ func (r imageReconciler) retryIfChanged(ctx context.Context, image *v1alpha1.Clu
 	case err != nil:
 		return ctrl.Result{}, err
 	case fingerprint != status.TriedWith:
-		if resting {
+		if retriesEnded {
 			imagestate.Retained(image)
 		}
 		imagestate.RetryNow(image, now)

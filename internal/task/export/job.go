@@ -3,7 +3,6 @@ package export
 import (
 	"cmp"
 	"context"
-	"log"
 	"slices"
 	"sync"
 	"time"
@@ -77,7 +76,6 @@ type exportJob struct {
 	exporter *transfer.Exporter
 	// node is nil unless the order has a ContentDir.
 	node    source.Source
-	logger  *log.Logger
 	journal *journal
 
 	mutex sync.Mutex
@@ -91,7 +89,7 @@ func run(ctx context.Context, session *runner.Session, order Order) (work.Report
 		return work.Report{}, err
 	}
 	exporter := &transfer.Exporter{Source: session.SourceClient(order.Registries), Store: s, Holder: session.Holder, Platforms: order.Platforms}
-	e := &exportJob{session: session, order: order, exporter: exporter, logger: session.Log, journal: journal}
+	e := &exportJob{session: session, order: order, exporter: exporter, journal: journal}
 	if order.ContentDir != "" {
 		e.node = local.NewNode(order.ContentDir)
 	}
@@ -229,15 +227,15 @@ func (e *exportJob) succeed(answer work.Answer, exported transfer.Exported) {
 	switch {
 	case exported.SourceError != nil:
 		answer.Fault = runner.FaultOf(cmp.Or(exported.AttachmentError, exported.SourceError)) // a lost signature matters more
-		e.logger.Printf("kept %s as %s from the store: %v", exported.Reference, exported.Digest, exported.SourceError)
+		e.session.Log.Printf("kept %s as %s from the store: %v", exported.Reference, exported.Digest, exported.SourceError)
 	case exported.AttachmentError != nil:
 		answer.Fault = runner.FaultOf(exported.AttachmentError)
-		e.logger.Printf("exported %s as %s: %v", exported.Reference, exported.Digest, exported.AttachmentError)
+		e.session.Log.Printf("exported %s as %s: %v", exported.Reference, exported.Digest, exported.AttachmentError)
 	default:
-		e.logger.Printf("exported %s as %s", exported.Reference, exported.Digest)
+		e.session.Log.Printf("exported %s as %s", exported.Reference, exported.Digest)
 	}
 	for _, child := range exported.Missing {
-		e.logger.Printf("%s is stored without %s: %v", exported.Reference, child, child.Cause)
+		e.session.Log.Printf("%s is stored without %s: %v", exported.Reference, child, child.Cause)
 	}
 	e.journal.answer(answer)
 }
@@ -262,7 +260,7 @@ func summarise(children []manifest.MissingChild) *work.Missing {
 }
 
 func (e *exportJob) fail(answer work.Answer, err error) {
-	e.logger.Printf("failed %q: %v", e.order.Images[answer.Index].Reference, err)
+	e.session.Log.Printf("failed %q: %v", e.order.Images[answer.Index].Reference, err)
 	answer.Fault = runner.FaultOf(err)
 	e.journal.answer(answer)
 }

@@ -23,8 +23,8 @@ import (
 // nodePatience is how long a Job may be kept from its node before another node gets the slot.
 const nodePatience = 45 * time.Second
 
-// withRoomOnNodes leaves the items for one new Job on a node, and none once such Jobs have half the slots. They may
-// never start, which takes a while to tell.
+// withRoomOnNodes drops the items that need a Job on a node, except for one Job's worth. It drops those too once such Jobs
+// have half the slots, because they may never start, and that takes a while to find out.
 func withRoomOnNodes(s *task.Store, due []queue.Item) []queue.Item {
 	onNodes := slices.DeleteFunc(s.ActiveOf(kind), func(job *jobs.Job) bool { return job.Node() == "" })
 	first := slices.IndexFunc(due, func(it queue.Item) bool { return it.Node != "" })

@@ -40,7 +40,8 @@ type pace struct {
 	delay time.Duration
 }
 
-func (p *pace) due(now time.Time) bool {
+// take reports whether a write is due now, and if so counts it.
+func (p *pace) take(now time.Time) bool {
 	if now.Before(p.next) {
 		return false
 	}
@@ -108,7 +109,7 @@ func (p *publisher) show(ctx context.Context, event work.Event) error {
 	if err := p.Client.Get(ctx, client.ObjectKey{Name: p.subjects[event.Index].Name}, cached); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	progressDue := event.TotalBytes > 0 && p.paces[event.Index].due(time.Now())
+	progressDue := event.TotalBytes > 0 && p.paces[event.Index].take(time.Now())
 	_, _, err := p.Writer().Update(ctx, cached, func(image *v1alpha1.ClusterImage) error {
 		imagestate.JobWaits(image, p.job, event.Waiting, p.Clock.Now())
 		if progressDue {

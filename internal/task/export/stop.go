@@ -22,7 +22,7 @@ const (
 	reclaimInterval = 2 * time.Second
 )
 
-// history is what the Task remembers of one store's Jobs. Without it, a new leader only stops some sooner or later.
+// history is what the Task remembers of one store's Jobs. A new leader starts without it, which changes only when Jobs are stopped.
 type history struct {
 	// idleSince has the Jobs that no image names.
 	idleSince map[string]time.Time

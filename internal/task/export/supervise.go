@@ -47,7 +47,7 @@ func (e *exportJob) supervise(done <-chan struct{}, stop func()) {
 	fault := &work.Fault{Reason: batchv1.JobReasonDeadlineExceeded, Message: fmt.Sprintf(
 		"For %s, the Job finished no image and downloaded less than 1 KiB a second; check the registry and the store, "+
 			"or raise spec.job.activeDeadlineSeconds on the ImageStore", deadline)}
-	e.logger.Print(fault.Message)
+	e.session.Log.Print(fault.Message)
 	e.journal.failStarted(fault)
 	stop()
 	select {

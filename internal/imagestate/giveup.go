@@ -11,7 +11,7 @@ import (
 	"github.com/imagevault/imagevault/internal/work"
 )
 
-// The attempts after which an unused image rests. A registry's refusal does not pass by itself, but an outage does, and
+// The attempts after which an unused image is no longer retried. A registry's refusal does not pass by itself, but an outage does, and
 // the image may have run. Ten attempts take about an hour and a half.
 const (
 	attemptsIfRefused = 2
@@ -36,8 +36,8 @@ func NoPodLeft(image *v1alpha1.ClusterImage, now time.Time) {
 	}
 }
 
-// Resting reports whether a failed image that nothing uses has had all its attempts.
-func Resting(image *v1alpha1.ClusterImage, now time.Time) bool {
+// RetriesEnded reports whether a failed image that nothing uses has had all its attempts.
+func RetriesEnded(image *v1alpha1.ClusterImage, now time.Time) bool {
 	status := &image.Status
 	if status.Disuse == nil || !FailedSinceLastUse(image, now) {
 		return false
