@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,9 +14,11 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/test/cluster"
 	"github.com/imagevault/imagevault/test/lab"
@@ -56,24 +57,21 @@ func TestGuidesFromInstallToRecovery(t *testing.T) {
 		g.run("Take a snapshot every night")
 		g.run("Keep a second copy")
 		first := u.awaitScheduledRun(time.Time{})
-		before = u.awaitScheduledRun(first.LastScheduleTime.Time).LastSuccessfulTime.Time
+		u.awaitScheduledRun(first.LastScheduleTime.Time)
+		u.suspendAndReplicate()
+		before = time.Now()
 
 		// The tag moves, so that only the right snapshot restores the first digest.
 		moved := lab.PushRunnable(u.t, web)
 		pod := u.newPod(web)
 		pod.Spec.Containers[0].ImagePullPolicy = corev1.PullAlways
 		u.add(pod)
-		kubetest.Await(u.t, u, u.record(web), func(image *v1alpha1.ClusterImage) bool { return image.Status.Digest == moved })
-		u.awaitScheduledRun(time.Now())
-		cluster.Kubectl(u.t, "patch", "exportschedule/nightly", "--type=merge", "-p", `{"spec": {"suspend": true}}`)
-
-		kept := u.awaitKeptSnapshots(2)
-		require.NotContains(u.t, kept, first.LastSnapshot)
-		require.ElementsMatch(u.t, kept, snapshotsIn(u.t, "default"))
-		kubetest.EventuallySlowly(u.t, "the replica has the kept snapshots", func() bool {
-			replicated := snapshotsIn(u.t, "offsite")
-			return slices.Contains(replicated, kept[0]) && slices.Contains(replicated, kept[1])
+		kubetest.Await(u.t, u, u.record(web), func(image *v1alpha1.ClusterImage) bool {
+			return image.Status.Digest == moved && time.Now().Unix() > before.Unix()
 		})
+		kubetest.Edit(u.t, u, nightly, func(schedule *v1alpha1.ExportSchedule) { schedule.Spec.Suspend = false })
+		u.awaitScheduledRun(before)
+		require.NotContains(u.t, u.suspendAndReplicate(), first.LastSnapshot)
 		g.run("Check it")
 		report, err := os.ReadFile(filepath.Join(g.dir, "report.html"))
 		require.NoError(u.t, err)
@@ -102,49 +100,53 @@ func TestGuidesFromInstallToRecovery(t *testing.T) {
 }
 
 func followPolicyGuide(u *user, g *guide, web string) {
-	awaitEvent := func(reason string) {
-		kubetest.EventuallySlowly(u.t, "the event "+reason, func() bool {
-			return cluster.Kubectl(u.t, "get", "events", "-n", u.namespace, "--field-selector", "reason="+reason, "-o", "name") != ""
-		})
-	}
 	g.run("Warn first")
 	warned, _ := u.pushRunnable("warned")
 	u.add(kubetest.Controller(u.t, u.namespace, "Deployment", "warned", warned, "replicas: 1"))
-	awaitEvent("ImageNotExported")
+	u.awaitEvent("ImageNotExported", warned)
 	u.awaitExported(warned)
 	require.Contains(u.t, g.run("Find what would be held back"), warned)
 	g.run("Hold pods back")
-	require.Equal(u.t, v1alpha1.PhaseExported, u.awaitExported(web).Status.Phase)
-	awaitEvent("WaitingForExport")
+	u.awaitEvent("WaitingForExport", web)
 	g.run("Know the way out")
 }
 
-// awaitScheduledRun waits for the success of a run that was scheduled after a time.
+var nightly = &v1alpha1.ExportSchedule{ObjectMeta: metav1.ObjectMeta{Name: "nightly"}}
+
+// awaitScheduledRun waits for the success of a run that was created after a time.
 func (u *user) awaitScheduledRun(after time.Time) v1alpha1.ExportScheduleStatus {
 	u.t.Helper()
-	schedule := &v1alpha1.ExportSchedule{ObjectMeta: metav1.ObjectMeta{Name: "nightly"}}
-	return kubetest.Await(u.t, u, schedule, func(schedule *v1alpha1.ExportSchedule) bool {
+	return kubetest.Await(u.t, u, nightly, func(schedule *v1alpha1.ExportSchedule) bool {
 		export := &v1alpha1.ClusterImageExport{}
 		return schedule.Status.LastSnapshot != "" &&
 			u.Get(u.t.Context(), client.ObjectKey{Name: schedule.Status.LastSnapshot}, export) == nil && export.CreationTimestamp.After(after)
 	}).Status
 }
 
-// awaitKeptSnapshots waits until the cluster has exactly so many exports, all of them complete, and returns their names.
-func (u *user) awaitKeptSnapshots(count int) (names []string) {
+// suspendAndReplicate suspends the schedule, and waits until the store has only its last two snapshots and the replica has
+// those too. It returns their names.
+func (u *user) suspendAndReplicate() (kept []string) {
 	u.t.Helper()
+	kubetest.Edit(u.t, u, nightly, func(schedule *v1alpha1.ExportSchedule) { schedule.Spec.Suspend = true })
+	kubetest.Await(u.t, u, nightly, func(schedule *v1alpha1.ExportSchedule) bool {
+		return kube.Ready(schedule.Status.Conditions).Reason == "Suspended"
+	})
 	kubetest.Eventually(u.t, "the older snapshots are deleted", func() bool {
 		var exports v1alpha1.ClusterImageExportList
 		require.NoError(u.t, u.List(u.t.Context(), &exports))
-		names = nil
+		kept = nil
 		for _, export := range exports.Items {
-			if export.Status.CompletionTime != nil && export.DeletionTimestamp == nil {
-				names = append(names, export.Name)
+			if export.Status.Phase == v1alpha1.PhaseExported && export.DeletionTimestamp == nil {
+				kept = append(kept, export.Name)
 			}
 		}
-		return len(exports.Items) == count && len(names) == count
+		return len(exports.Items) == 2 && len(kept) == 2
 	})
-	return names
+	require.ElementsMatch(u.t, kept, snapshotsIn(u.t, "default"))
+	kubetest.EventuallySlowly(u.t, "the replica has the kept snapshots", func() bool {
+		return sets.New(snapshotsIn(u.t, "offsite")...).HasAll(kept...)
+	})
+	return kept
 }
 
 func snapshotsIn(t *testing.T, store string) (names []string) {
