@@ -43,7 +43,7 @@ func TestAnHourOfProgressTakesAboutOneWriteAMinute(t *testing.T) {
 	var p pace
 	writes := 0
 	for elapsed := time.Duration(0); elapsed < time.Hour; elapsed += showInterval {
-		if p.due(time.Unix(0, 0).Add(elapsed)) {
+		if p.take(time.Unix(0, 0).Add(elapsed)) {
 			writes++
 		}
 	}
