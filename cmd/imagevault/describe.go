@@ -134,7 +134,7 @@ func (p statusPage) imageCopy(c coverage.Copy, registry string, now time.Time) {
 	field("verified", when(c.VerifiedAt, "never read back since its export"))
 	field("replicas", strings.Join(c.Replicas, ", "))
 	if len(c.FromNodes) > 0 {
-		field("source", "copied from nodes: "+firstFew(c.FromNodes))
+		field("source", "copied from nodes: "+some(c.FromNodes, 5))
 	} else {
 		field("source", registry)
 	}

@@ -118,8 +118,8 @@ func TestDescribeTellsTheDigestsUnderATagApart(t *testing.T) {
 	in, image := newInstallation(t), "r.test/web:1"
 	in.addRecord(image, exportedAs(oldDigest))
 	in.addRecord("r.test/web:2", exportedAs(digest.FromString("unused")))
-	in.addRunning(image, oldDigest)
-	in.addRunning(image, newDigest)
+	in.addReported(image, "r.test/web@"+oldDigest.String())
+	in.addReported(image, "r.test/web@"+newDigest.String())
 
 	tag := in.described(image)
 	assert.Equal(t, coverage.Missing, tag.State)

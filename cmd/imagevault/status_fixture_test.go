@@ -86,12 +86,6 @@ func podOf(namespace string, images ...string) *corev1.Pod {
 	return pod
 }
 
-func (in *installation) addRunning(image string, d digest.Digest) {
-	ref, err := imageref.Parse(image)
-	require.NoError(in.t, err)
-	in.addReported(image, ref.At(d).String())
-}
-
 func (in *installation) addReported(image, imageID string) {
 	pod := podOf(in.shop, image)
 	in.Add(in.t, pod)

@@ -91,10 +91,10 @@ func TestStatusNamesEachGapWithItsCauseAndCure(t *testing.T) {
 func TestStatusWantsTheDigestThatRunsInEveryStoreAsItIsNow(t *testing.T) {
 	in, image := newInstallation(t), "r.test/web:1"
 	in.addRecord(image, exportedAs(oldDigest))
-	in.addRunning(image, oldDigest)
+	in.addReported(image, "r.test/web@"+oldDigest.String())
 	assert.True(t, in.report().Complete)
 
-	in.addRunning(image, newDigest)
+	in.addReported(image, "r.test/web@"+newDigest.String())
 	report := in.report()
 	require.Equal(t, map[string]string{image: "TagMoved"}, report.reasons())
 	assert.Equal(t, newDigest.String(), report.Gaps[0].RunningDigest)

@@ -99,21 +99,12 @@ func (p statusPage) heldBack(workloads []coverage.HeldBackWorkload) {
 	}
 }
 
-func firstFew(names []string) string {
-	const most = 5
-	text := strings.Join(names[:min(len(names), most)], ", ")
-	if more := len(names) - most; more > 0 {
-		text += fmt.Sprintf(" and %d more", more)
-	}
-	return text
-}
-
 func (p statusPage) gap(gap coverage.Gap) {
 	p.line(strings.TrimSuffix(gap.Image+"@"+gap.RunningDigest, "@"))
 	if len(gap.Workloads) > 0 {
-		p.line("  named by:", firstFew(gap.Workloads))
+		p.line("  named by:", some(gap.Workloads, 5))
 	} else {
-		p.line("  used in:", firstFew(gap.Namespaces))
+		p.line("  used in:", some(gap.Namespaces, 5))
 	}
 	if gap.Store != "" {
 		p.line("  store:", gap.Store)

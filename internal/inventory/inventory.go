@@ -87,7 +87,6 @@ func (inv *Inventory) Configuration() *admissionv1.ValidatingWebhookConfiguratio
 // Policy returns the policy of that name, or nil.
 func (inv *Inventory) Policy(name string) *policy.Policy { return (*inv.policies.Load())[name] }
 
-// PoliciesFor returns the policies that select a pod, in no particular order. It leaves out those for which
 // PoliciesIn returns the policies that select a namespace, in order of name. Known is false until its labels have been read.
 func (inv *Inventory) PoliciesIn(name string) (selecting []*policy.Policy, known bool) {
 	namespace := inv.Namespace(name)
@@ -105,6 +104,7 @@ func (inv *Inventory) PoliciesIn(name string) (selecting []*policy.Policy, known
 	return selecting, true
 }
 
+// PoliciesFor returns the policies that select a pod, in no particular order. It leaves out those for which
 // KnowsLabels is false.
 func (inv *Inventory) PoliciesFor(pod *Pod) (selecting []*policy.Policy) {
 	namespace := inv.labelsOf(pod.Namespace)

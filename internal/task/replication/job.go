@@ -13,10 +13,9 @@ import (
 	"github.com/imagevault/imagevault/internal/work"
 )
 
-const (
-	sourceUnreadable fault.Reason = "SourceUnreadable"
-	reasonIncomplete              = "Incomplete"
-)
+const sourceUnreadable fault.Reason = "SourceUnreadable"
+
+const reasonIncomplete = "Incomplete"
 
 // Order is what a pass is to do beside copying what is new.
 type Order struct {
