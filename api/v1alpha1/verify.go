@@ -1,6 +1,7 @@
 package v1alpha1
 
 import (
+	"cmp"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -41,6 +42,10 @@ type VerifyStatus struct {
 	// before the first, when the store became ready. spec.verify.interval counts from this time.
 	// +optional
 	IdleSince *metav1.Time `json:"idleSince,omitempty"`
+	// Working state of the imagevault manager; do not rely on it. The time from which the age of the verification counts,
+	// if that is not idleSince: the last round left images unchecked, or the store has moved.
+	// +optional
+	AgeFrom *metav1.Time `json:"ageFrom,omitempty"`
 	// Working state of the imagevault manager; do not rely on it. The last value of the annotation
 	// imagevault.dev/verify-requested-at that was acted on. Any other value asks for a new round.
 	// +optional
@@ -57,10 +62,10 @@ type VerifyStatus struct {
 	Last *VerifyRound `json:"last,omitempty"`
 }
 
-// UnverifiedSince returns when the last round of verification ended. Before the first round, it is when the store
-// became ready or, failing that, when it was created.
+// UnverifiedSince returns when the last round of verification ended that left no image unchecked. Before such a round,
+// it is when the store moved or became ready or, failing that, when it was created.
 func (s *ImageStore) UnverifiedSince() time.Time {
-	if since := s.Status.Verify.IdleSince; since != nil {
+	if since := cmp.Or(s.Status.Verify.AgeFrom, s.Status.Verify.IdleSince); since != nil {
 		return since.Time
 	}
 	return s.CreationTimestamp.Time

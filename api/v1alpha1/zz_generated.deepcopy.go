@@ -1623,6 +1623,10 @@ func (in *VerifyStatus) DeepCopyInto(out *VerifyStatus) {
 		in, out := &in.IdleSince, &out.IdleSince
 		*out = (*in).DeepCopy()
 	}
+	if in.AgeFrom != nil {
+		in, out := &in.AgeFrom, &out.AgeFrom
+		*out = (*in).DeepCopy()
+	}
 	if in.Current != nil {
 		in, out := &in.Current, &out.Current
 		*out = new(VerifyProgress)

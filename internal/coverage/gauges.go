@@ -24,7 +24,7 @@ var (
 	reachable     = prometheus.NewDesc("imagevault_webhook_reachable", "1 if the policies have the condition WebhookReachable, or else 0.", nil, nil)
 	rescueProved  = prometheus.NewDesc("imagevault_rescue_ready", "1 if a policy that rescues has the condition RescueReady, or else 0.", []string{"policy"}, nil)
 
-	verificationAge    = prometheus.NewDesc("imagevault_verification_age_seconds", "The time since the last verification or, before the first, since the store became ready.", []string{"store"}, nil)
+	verificationAge    = prometheus.NewDesc("imagevault_verification_age_seconds", "The time since the last verification that left no image unchecked or, before the first, since the store became ready.", []string{"store"}, nil)
 	verificationMaxAge = prometheus.NewDesc("imagevault_verification_max_age_seconds", "The age at which a store's verification is overdue.", []string{"store"}, nil)
 )
 

@@ -2201,6 +2201,12 @@ spec:
                 description: The progress and last result of the periodic verification
                   that spec.verify configures.
                 properties:
+                  ageFrom:
+                    description: |-
+                      Working state of the imagevault manager; do not rely on it. The time from which the age of the verification counts,
+                      if that is not idleSince: the last round left images unchecked, or the store has moved.
+                    format: date-time
+                    type: string
                   current:
                     description: The round of verification that is in progress, with
                       its counts so far. Absent between rounds.

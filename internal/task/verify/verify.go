@@ -45,6 +45,7 @@ func (Task) Update(_ context.Context, s *task.Store) error {
 	}
 	if s.Replaced && s.Status.Previous.CopiedUntil != nil {
 		status.IdleSince = &metav1.Time{Time: time.Unix(0, 0)} // after a move, a round is due at once
+		status.AgeFrom = &metav1.Time{Time: s.Now}
 	}
 	if !s.Ready() {
 		return nil
@@ -110,6 +111,11 @@ func endRound(s *task.Store) {
 	last.FinishedAt = &metav1.Time{Time: s.Now}
 	status.Current = nil
 	status.Last = &last
+	if last.Unchecked > 0 {
+		status.AgeFrom = &metav1.Time{Time: s.UnverifiedSince()}
+	} else {
+		status.AgeFrom = nil
+	}
 	status.IdleSince = last.FinishedAt
 	summary := fmt.Sprintf("The round that ended at %s found %d images present, %d damaged and %d unreadable; it hashed %d (%s).",
 		s.Now.UTC().Format(time.RFC3339), last.Present, last.Damaged, last.Unchecked, last.Hashed, humanize.IBytes(uint64(max(last.HashedBytes, 0))))

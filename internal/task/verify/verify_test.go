@@ -42,3 +42,27 @@ func TestRoundBeginsWhenItsIntervalIsOverOrOnRequest(t *testing.T) {
 		assert.Equal(t, want.wakeAfter, max(s.Next.Sub(idleSince), 0), name)
 	}
 }
+
+func TestOnlyARoundThatChecksEveryImageResetsTheAge(t *testing.T) {
+	ready := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
+	s := &task.Store{ImageStore: &v1alpha1.ImageStore{}, Timer: kube.Timer{Now: ready}}
+	storestate.Probed(s.ImageStore, "id", "", nil, ready)
+	require.NoError(t, Task{}.Update(t.Context(), s))
+	round := func(unchecked int32) {
+		s.Now = s.Now.Add(time.Hour)
+		s.Status.Verify.Current = &v1alpha1.VerifyProgress{VerifyRound: v1alpha1.VerifyRound{Present: 1, Unchecked: unchecked}}
+		endRound(s)
+		assert.Equal(t, s.Now, s.Status.Verify.IdleSince.Time, "the next round waits for its interval")
+	}
+	round(1)
+	round(1)
+	assert.Equal(t, ready, s.UnverifiedSince())
+	round(0)
+	assert.Equal(t, s.Now, s.UnverifiedSince())
+
+	s.Now = s.Now.Add(time.Hour)
+	s.Replaced = true
+	s.Status.Previous = &v1alpha1.PreviousStore{CopiedUntil: &metav1.Time{Time: s.Now}}
+	require.NoError(t, Task{}.Update(t.Context(), s))
+	assert.Equal(t, s.Now, s.UnverifiedSince(), "a store that has just moved is not overdue")
+}
