@@ -77,10 +77,10 @@ func verificationOf(store coverage.Store, now time.Time) date {
 	case round.Damaged > 0:
 		d.Tone = bad
 		d.Detail = fmt.Sprintf("Damage was found in %s.", plural(int(round.Damaged), "image"))
-	case store.VerificationOverdue:
-		d.Detail = "The next verification is overdue."
 	case round.Unchecked > 0:
 		d.Detail = fmt.Sprintf("%s could not be checked.", plural(int(round.Unchecked), "image"))
+	case store.VerificationOverdue:
+		d.Detail = "The next verification is overdue."
 	case round.Present == 0:
 		d.Tone = neutral
 		d.Detail = "There was no image to check."
@@ -108,6 +108,8 @@ func snapshotOf(details *coverage.Details) date {
 	switch {
 	case snapshots.Err != nil:
 		return date{Tone: warning, Value: "Not readable", Detail: snapshots.Err.Error()}
+	case last == nil && len(snapshots.Problems) > 0:
+		return date{Tone: warning, Value: "Never", Detail: "A schedule is not ready."}
 	case last == nil:
 		return date{Tone: neutral, Value: "Never", Detail: "The cluster has no record of a complete snapshot."}
 	}

@@ -46,24 +46,25 @@ func TestOnlyWhatWasCheckedLooksGood(t *testing.T) {
 		tone   tone
 		value  string
 	}{
-		"never verified":         {func(d *coverage.Details) { d.Stores[0].Verification = nil }, verification, neutral, "Never"},
-		"one of two unverified":  {func(d *coverage.Details) { d.Stores = append(d.Stores, coverage.Store{VerificationOverdue: true}) }, verification, warning, "Never"},
-		"verification overdue":   {func(d *coverage.Details) { d.Stores[0].VerificationOverdue = true }, verification, warning, "1 day earlier"},
-		"replica overdue":        {func(d *coverage.Details) { d.Stores[1].VerificationOverdue = true }, verification, warning, "Never"},
-		"damage":                 {func(d *coverage.Details) { d.Stores[0].Verification.Damaged = 1 }, verification, bad, "1 day earlier"},
-		"images left unchecked":  {func(d *coverage.Details) { d.Stores[0].Verification.Unchecked = 1 }, verification, warning, "1 day earlier"},
-		"nothing to verify":      {func(d *coverage.Details) { d.Stores[0].Verification.Present = 0 }, verification, neutral, "1 day earlier"},
-		"no snapshot":            {func(d *coverage.Details) { d.Snapshots.Last = nil }, snapshot, neutral, "Never"},
-		"snapshots not readable": {func(d *coverage.Details) { d.Snapshots.Err = errors.New("forbidden") }, snapshot, warning, "Not readable"},
-		"snapshot of a part":     {func(d *coverage.Details) { d.Snapshots.Last.Partial = true }, snapshot, neutral, "1 day earlier"},
-		"snapshot's object gone": {func(d *coverage.Details) { d.Snapshots.Last.Gone = true }, snapshot, neutral, "1 day earlier"},
-		"snapshot damaged":       {func(d *coverage.Details) { d.DamagedSnapshots = []coverage.DamagedSnapshot{{Snapshot: "nightly"}} }, snapshot, bad, "1 day earlier"},
-		"snapshot old":           {func(d *coverage.Details) { d.Snapshots.Last.CompletedAt = now.AddDate(0, -3, 0) }, snapshot, neutral, "3 months earlier"},
-		"schedule failing":       {func(d *coverage.Details) { d.Snapshots.Problems = []string{"failed"} }, snapshot, warning, "1 day earlier"},
-		"no replica":             {func(d *coverage.Details) { d.Stores = d.Stores[:1] }, replication, neutral, "Never"},
-		"never replicated":       {func(d *coverage.Details) { d.Stores[1].SyncedAt = time.Time{} }, replication, warning, "Never"},
-		"replica behind":         {func(d *coverage.Details) { d.Stores[1].CaughtUp = false }, replication, warning, "1 day earlier"},
-		"replica not ready":      {func(d *coverage.Details) { d.Stores[1].Ready = false }, replication, warning, "1 day earlier"},
+		"never verified":           {func(d *coverage.Details) { d.Stores[0].Verification = nil }, verification, neutral, "Never"},
+		"one of two unverified":    {func(d *coverage.Details) { d.Stores = append(d.Stores, coverage.Store{VerificationOverdue: true}) }, verification, warning, "Never"},
+		"verification overdue":     {func(d *coverage.Details) { d.Stores[0].VerificationOverdue = true }, verification, warning, "1 day earlier"},
+		"replica overdue":          {func(d *coverage.Details) { d.Stores[1].VerificationOverdue = true }, verification, warning, "Never"},
+		"damage":                   {func(d *coverage.Details) { d.Stores[0].Verification.Damaged = 1 }, verification, bad, "1 day earlier"},
+		"images left unchecked":    {func(d *coverage.Details) { d.Stores[0].Verification.Unchecked = 1 }, verification, warning, "1 day earlier"},
+		"nothing to verify":        {func(d *coverage.Details) { d.Stores[0].Verification.Present = 0 }, verification, neutral, "1 day earlier"},
+		"no snapshot":              {func(d *coverage.Details) { d.Snapshots.Last = nil }, snapshot, neutral, "Never"},
+		"snapshots not readable":   {func(d *coverage.Details) { d.Snapshots.Err = errors.New("forbidden") }, snapshot, warning, "Not readable"},
+		"snapshot of a part":       {func(d *coverage.Details) { d.Snapshots.Last.Partial = true }, snapshot, neutral, "1 day earlier"},
+		"snapshot's object gone":   {func(d *coverage.Details) { d.Snapshots.Last.Gone = true }, snapshot, neutral, "1 day earlier"},
+		"snapshot damaged":         {func(d *coverage.Details) { d.DamagedSnapshots = []coverage.DamagedSnapshot{{Snapshot: "nightly"}} }, snapshot, bad, "1 day earlier"},
+		"snapshot old":             {func(d *coverage.Details) { d.Snapshots.Last.CompletedAt = now.AddDate(0, -3, 0) }, snapshot, neutral, "3 months earlier"},
+		"schedule failing":         {func(d *coverage.Details) { d.Snapshots.Problems = []string{"failed"} }, snapshot, warning, "1 day earlier"},
+		"schedule never succeeded": {func(d *coverage.Details) { d.Snapshots = coverage.Snapshots{Problems: []string{"failed"}} }, snapshot, warning, "Never"},
+		"no replica":               {func(d *coverage.Details) { d.Stores = d.Stores[:1] }, replication, neutral, "Never"},
+		"never replicated":         {func(d *coverage.Details) { d.Stores[1].SyncedAt = time.Time{} }, replication, warning, "Never"},
+		"replica behind":           {func(d *coverage.Details) { d.Stores[1].CaughtUp = false }, replication, warning, "1 day earlier"},
+		"replica not ready":        {func(d *coverage.Details) { d.Stores[1].Ready = false }, replication, warning, "1 day earlier"},
 	} {
 		details := sound().Details
 		c.change(details)
@@ -90,6 +91,9 @@ func TestVerdictIsGoodOnlyWithNothingToAdd(t *testing.T) {
 		"forbidden kind":  {func(r *Report) { r.WithoutPods.Unread = []coverage.Unread{{Forbidden: true}} }, all, warning, "needs attention"},
 		"store down":      {func(r *Report) { r.UnreadyStores = []coverage.UnreadyStore{{}} }, all, warning, "needs attention"},
 		"damage":          {func(r *Report) { r.Stores[0].Verification.Damaged = 1 }, all, warning, "needs attention"},
+		"unchecked":       {func(r *Report) { r.Stores[0].Verification.Unchecked = 1 }, all, warning, "needs attention"},
+		"replica behind":  {func(r *Report) { r.Stores[1].CaughtUp = false }, all, warning, "needs attention"},
+		"replica at work": {func(r *Report) { r.Stores[1].CaughtUp, r.Stores[1].SyncedAt = false, now.Add(-time.Minute) }, all, good, "Every image in use"},
 	} {
 		report := sound()
 		c.change(&report)

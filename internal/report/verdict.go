@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -17,6 +18,9 @@ const (
 	warning tone = "warning"
 	bad     tone = "bad"
 )
+
+// maxReplicaLag is that of the alert. Any replica is behind for a moment after each export.
+const maxReplicaLag = time.Hour
 
 type verdict struct {
 	Tone     tone
@@ -56,8 +60,11 @@ func notesOf(d *coverage.Details) []string {
 	notes := coverage.Warnings(d.Coverage)
 	add := func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) }
 	for _, store := range d.Stores {
-		if found := verificationOf(store, d.ReadAt); found.Tone == bad || store.VerificationOverdue {
+		if found := verificationOf(store, d.ReadAt); found.Tone == bad || found.Tone == warning {
 			add("The verification of ImageStore %s needs attention. %s", store.Name, found.Detail)
+		}
+		if store.ReplicaOf != "" && !store.CaughtUp && d.ReadAt.Sub(store.SyncedAt) > maxReplicaLag {
+			add("ImageStore %s is a replica that is behind. %s", store.Name, replicationOf(store, d.ReadAt).Detail)
 		}
 	}
 	notes = append(notes, d.Snapshots.Problems...)
