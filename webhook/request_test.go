@@ -7,9 +7,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
@@ -119,4 +122,40 @@ func TestTheManagerWorksUntilTheTenantsCRDsArrive(t *testing.T) {
 	f.Add(t, request)
 	assert.Equal(t, v1alpha1.ReasonAdmitted, kube.Ready(kubetest.Await(t, f, request, (*v1alpha1.ImageRequest).Answered).Status.Conditions).Reason)
 	kubetest.Await(t, f, &v1alpha1.ImageReport{ObjectMeta: name}, func(report *v1alpha1.ImageReport) bool { return report.Summary.Exported == 1 })
+}
+
+// slowCronJobs makes them the last objects that a manager reads.
+type slowCronJobs struct{ next http.RoundTripper }
+
+func (s slowCronJobs) RoundTrip(request *http.Request) (*http.Response, error) {
+	if strings.HasSuffix(request.URL.Path, "/cronjobs") {
+		time.Sleep(time.Second)
+	}
+	return s.next.RoundTrip(request)
+}
+
+func TestANewLeaderLeavesAnUnchangedReportAlone(t *testing.T) {
+	f := newFixture(t)
+	f.addPolicy("all", v1alpha1.ImagePolicySpec{Mode: v1alpha1.ModeWarn})
+	addTemplate := func(namespace string) *v1alpha1.ImageReport {
+		template := corev1.PodTemplateSpec{Spec: f.pod("registry.test/app:1").Spec}
+		template.Spec.RestartPolicy = corev1.RestartPolicyNever
+		f.Add(t, &batchv1.CronJob{
+			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "app"},
+			Spec:       batchv1.CronJobSpec{Schedule: "@yearly", JobTemplate: batchv1.JobTemplateSpec{Spec: batchv1.JobSpec{Template: template}}},
+		})
+		return &v1alpha1.ImageReport{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: v1alpha1.ImageReportName}}
+	}
+	isExported := func(report *v1alpha1.ImageReport) bool { return report.Summary.Exported == 1 }
+	report := addTemplate(f.namespace)
+	f.export("registry.test/app:1")
+	before := kubetest.Await(t, f, report, isExported).Generation
+
+	f.stop()
+	later := addTemplate(f.Namespace(t, nil))
+	f.Server = &kubetest.Server{Client: f.Client, Config: rest.CopyConfig(f.Config)}
+	f.Config.Wrap(func(next http.RoundTripper) http.RoundTripper { return slowCronJobs{next} })
+	f.start()
+	kubetest.Await(t, f, later, func(report *v1alpha1.ImageReport) bool { return len(report.Images) == 1 })
+	assert.Equal(t, before, kubetest.Await(t, f, report, isExported).Generation)
 }

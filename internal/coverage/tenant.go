@@ -6,9 +6,13 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/opencontainers/go-digest"
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/inventory"
 	"github.com/imagevault/imagevault/internal/verdict"
+	"github.com/imagevault/imagevault/internal/workload"
 )
 
 // maxReported keeps an ImageReport well within what the API server stores.
@@ -27,20 +31,31 @@ type tenantSurvey struct {
 	cluster   *inventory.Inventory
 	namespace string
 	images    map[string]v1alpha1.ImageState
+	examined  sets.Set[tenantUse]
+}
+
+// tenantUse has all that an image's state depends on, and is the same for most replicas of a workload.
+type tenantUse struct {
+	image           *inventory.Image
+	run             workload.Run
+	onNode          digest.Digest
+	sideLoaded      bool
+	store, platform string
 }
 
 // ForTenant returns the content of a namespace's ImageReport. Nodes are those of the inventory.
 func ForTenant(cluster *inventory.Inventory, nodes map[string]*inventory.Node, namespace string) (summary v1alpha1.ImageSummary, _ []v1alpha1.ImageState) {
-	s := tenantSurvey{cluster, namespace, map[string]v1alpha1.ImageState{}}
+	s := tenantSurvey{cluster, namespace, map[string]v1alpha1.ImageState{}, sets.New[tenantUse]()}
 	for _, pod := range cluster.PodsIn(namespace) {
-		var platforms []string
+		if !pod.EndedAt.IsZero() {
+			continue
+		}
+		platform := ""
 		if node := nodes[pod.Node]; node != nil {
-			platforms = []string{node.Platform}
+			platform = node.Platform
 		}
 		for _, image := range pod.Images {
-			if pod.EndedAt.IsZero() {
-				s.add(image, cluster.StoresFor(pod, image.Ref), platforms...)
-			}
+			s.add(image, cluster.StoresFor(pod, image.Ref), platform)
 		}
 	}
 	for _, template := range cluster.TemplatesIn(namespace) {
@@ -48,7 +63,7 @@ func ForTenant(cluster *inventory.Inventory, nodes map[string]*inventory.Node, n
 			stores := cluster.StoresForTemplate(template, image.Ref)
 			// A policy may cover an image's pods without covering its template.
 			if _, inPod := s.images[image.Name]; !template.Past && (!inPod || len(stores) > 0) {
-				s.add(inventory.ContainerImage{Image: image.Image}, stores)
+				s.add(inventory.ContainerImage{Image: image.Image}, stores, "")
 			}
 		}
 	}
@@ -75,7 +90,8 @@ func ForTenant(cluster *inventory.Inventory, nodes map[string]*inventory.Node, n
 	return summary, images[:min(len(images), maxReported)]
 }
 
-func (s tenantSurvey) add(image inventory.ContainerImage, stores []string, platforms ...string) {
+// add takes the platform of the pod's node, or "".
+func (s tenantSurvey) add(image inventory.ContainerImage, stores []string, platform string) {
 	switch {
 	case image.Err != nil:
 		s.keepWorst(verdict.Finding{Image: image.Image}.ImageState())
@@ -83,7 +99,10 @@ func (s tenantSurvey) add(image inventory.ContainerImage, stores []string, platf
 		s.keepWorst(v1alpha1.ImageState{Image: image.Name, State: v1alpha1.StateNotCovered})
 	default:
 		for _, store := range stores {
-			s.keepWorst(s.stateIn(store, image, platforms))
+			if use := (tenantUse{image.Image, image.Run, image.DigestOnNode(), image.SideLoaded, store, platform}); !s.examined.Has(use) {
+				s.examined.Insert(use)
+				s.keepWorst(s.stateIn(store, image, platform))
+			}
 		}
 	}
 }
@@ -94,7 +113,11 @@ func (s tenantSurvey) keepWorst(state v1alpha1.ImageState) {
 	}
 }
 
-func (s tenantSurvey) stateIn(store string, image inventory.ContainerImage, platforms []string) v1alpha1.ImageState {
+func (s tenantSurvey) stateIn(store string, image inventory.ContainerImage, platform string) v1alpha1.ImageState {
+	var platforms []string
+	if platform != "" {
+		platforms = []string{platform}
+	}
 	state := v1alpha1.ImageState{Image: image.Name, State: v1alpha1.StateFailed}
 	switch missing, isMissing := missingFrom(s.cluster, store, image, platforms...); {
 	case !isMissing:

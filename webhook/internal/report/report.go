@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -36,6 +37,12 @@ const (
 	resyncInterval = 5 * time.Minute
 	// restPerImage spaces out the writes of a large report, which changes all the time during a backlog.
 	restPerImage = 100 * time.Millisecond
+	// A namespace also rests for restFactor times as long as it took to survey, up to maxRest. Its pods may change all the
+	// time without changing its report.
+	restFactor = 50
+	maxRest    = 45 * time.Second
+	// templatePatience bounds the wait for templates, since one kind may never be readable.
+	templatePatience = time.Minute
 	// restAfterFailure keeps a namespace whose report is refused, say by a quota, from filling the log.
 	restAfterFailure = 30 * time.Second
 )
@@ -107,11 +114,15 @@ func (r *reporter) pass(ctx context.Context) {
 	}
 }
 
-// load lists the reports that exist, so that a new leader rewrites only those that differ.
+// load lists the reports that exist, so that a new leader rewrites only those that differ. Until the templates and
+// nodes have been read, most would.
 func (r *reporter) load(ctx context.Context) bool {
 	if !kube.AwaitCRD(ctx, r.mgr, "ImageReport") {
 		return false
 	}
+	patience, cancel := context.WithTimeout(ctx, templatePatience)
+	defer cancel()
+	cache.WaitForCacheSync(patience.Done(), func() bool { return r.watch.TemplatesRead() == nil })
 	found := map[string]written{}
 	err := paging.Each(ctx, r.mgr.GetAPIReader(), &v1alpha1.ImageReportList{}, func(report *v1alpha1.ImageReport) {
 		found[report.Namespace] = written{content: contentOf(report), at: report.UpdatedAt.Time}
@@ -180,10 +191,15 @@ func (r *reporter) update(ctx context.Context, nodes map[string]*inventory.Node,
 	}
 	report.Summary, report.Images = coverage.ForTenant(cluster, nodes, namespace)
 	content := contentOf(report)
-	if !exists && len(report.Images) == 0 || content == last.content && now.Sub(last.at) < v1alpha1.ImageReportRefresh {
+	if !exists && len(report.Images) == 0 {
 		return nil
 	}
-	rest := time.Duration(len(report.Images)) * restPerImage
+	rest := min(restFactor*cluster.Clock.Since(now), maxRest)
+	if content == last.content && now.Sub(last.at) < v1alpha1.ImageReportRefresh {
+		r.written[namespace] = written{content, last.at, now.Add(rest)}
+		return nil
+	}
+	rest = max(rest, time.Duration(len(report.Images))*restPerImage)
 	body, _ := json.Marshal(report) // plain data always encodes
 	err := r.mgr.GetClient().Patch(ctx, report, client.RawPatch(types.ApplyPatchType, body), client.FieldOwner(kube.Name), client.ForceOwnership)
 	switch {
