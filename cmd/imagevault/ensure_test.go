@@ -313,7 +313,7 @@ func TestStatusShowsATenantItsOwnNamespaceOnly(t *testing.T) {
 	p := newPipeline(t)
 	other := p.Namespace(t, map[string]string{"backup": "yes"})
 	p.addForTest(&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "workload-reader"}, Rules: []rbacv1.PolicyRule{
-		{APIGroups: []string{"", "apps", "batch"}, Resources: []string{"pods", "deployments", "statefulsets", "daemonsets", "jobs", "cronjobs"}, Verbs: []string{"list"}},
+		{APIGroups: []string{"", "apps", "batch"}, Resources: []string{"pods", "deployments", "statefulsets", "daemonsets", "jobs", "cronjobs", "replicasets"}, Verbs: []string{"list"}},
 	}})
 	p.Add(t, &rbacv1.RoleBinding{
 		ObjectMeta: metav1.ObjectMeta{Namespace: p.shop, Name: "reader"},
@@ -344,6 +344,25 @@ func TestStatusShowsATenantItsOwnNamespaceOnly(t *testing.T) {
 	p.Add(t, running)
 	await(errIncomplete, `(?s)1 of 2 images.*typo:1 +Failed, unused +the registry says NotFound.*proxy:1 +NotCovered.*web:1 +Exported`)
 	await(nil, `"complete": true`, "--selected-only", "-o", "json")
+
+	labels := map[string]string{"app": "web"}
+	set := &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Namespace: p.shop, Name: "web"}, Spec: appsv1.ReplicaSetSpec{
+		Selector: &metav1.LabelSelector{MatchLabels: labels},
+		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: podOf("", "r.test/web:1").Spec},
+	}}
+	p.Add(t, set)
+	failCallTo := func(webhook string) {
+		kubetest.EditStatus(t, p, set, func(set *appsv1.ReplicaSet) {
+			set.Status.Conditions = []appsv1.ReplicaSetCondition{{
+				Type: appsv1.ReplicaSetReplicaFailure, Status: corev1.ConditionTrue, Reason: "FailedCreate",
+				Message: `Internal error occurred: failed calling webhook "` + webhook + `": connection refused`,
+			}}
+		})
+	}
+	failCallTo("default.validate.imagevault.dev")
+	await(errIncomplete, `ReplicaSet/web is held back`, "--selected-only")
+	failCallTo("policy.example.com")
+	await(nil, `1 of 2 images`, "--selected-only")
 
 	kubetest.EditStatus(t, p, running, func(pod *corev1.Pod) {
 		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{

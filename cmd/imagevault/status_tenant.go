@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
+	"github.com/imagevault/imagevault/internal/coverage"
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/workload"
 )
@@ -28,6 +29,8 @@ type tenantReport struct {
 	UpdatedAt time.Time             `json:"updatedAt,omitzero"`
 	Summary   v1alpha1.ImageSummary `json:"summary"`
 	Images    []v1alpha1.ImageState `json:"images"`
+	// WebhookFailed names the workloads that are held back although their images may be backed up.
+	WebhookFailed []string `json:"webhookFailed"`
 }
 
 // runAsTenant shows a namespace's ImageReport. Forbidden says why the cluster cannot be read.
@@ -42,8 +45,11 @@ func (f *statusFlags) runAsTenant(cmd *cobra.Command, c client.Client, forbidden
 	if err != nil {
 		return err
 	}
+	if report.WebhookFailed, err = coverage.FailedCalls(cmd.Context(), c, f.namespace); err != nil {
+		return fmt.Errorf("look for held-back workloads, which takes the role view: %w", err)
+	}
 	summary := report.Summary
-	report.Complete = summary.Failed+summary.Pending == 0 && (summary.NotCovered == 0 || f.selectedOnly)
+	report.Complete = summary.Failed+summary.Pending == 0 && len(report.WebhookFailed) == 0 && (summary.NotCovered == 0 || f.selectedOnly)
 	if f.output == "json" {
 		err = printJSON(cmd.OutOrStdout(), report)
 	} else {
@@ -120,6 +126,9 @@ func (r *tenantReport) write(out io.Writer) error {
 	fmt.Fprintf(table, "Namespace %s has %d of %d images backed up.\n", r.Namespace, summary.Exported, summary.Total()-int(summary.Unused))
 	if !r.UpdatedAt.IsZero() {
 		fmt.Fprintf(table, "The manager reported this at %s.\n", r.UpdatedAt.UTC().Format(time.RFC3339))
+	}
+	for _, name := range r.WebhookFailed {
+		fmt.Fprintf(table, "%s is held back, because the API server could not call imagevault's webhook. If that lasts, ask an administrator.\n", plainText(name))
 	}
 	if len(r.Images) > 0 {
 		fmt.Fprintln(table, "\nIMAGE\tSTATE\tDETAIL")

@@ -2,6 +2,7 @@ package coverage
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"regexp"
 	"slices"
@@ -12,11 +13,13 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/bypass"
 	"github.com/imagevault/imagevault/internal/inventory"
 	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/paging"
 	"github.com/imagevault/imagevault/internal/policy"
 	"github.com/imagevault/imagevault/internal/verdict"
 	"github.com/imagevault/imagevault/internal/webhookconfig"
@@ -159,7 +162,7 @@ type shortageCause struct {
 
 func (f *heldBackFinder) causeOf(short *shortage, pod *inventory.Pod) shortageCause {
 	failure := parseFailure(short.failure.message)
-	if short.failure.message != "" && !strings.HasSuffix(failure.webhook, "."+v1alpha1.GroupVersion.Group) {
+	if short.failure.message != "" && !failure.isOurs() {
 		return shortageCause{} // something else refuses the pod
 	}
 	var cause shortageCause
@@ -225,6 +228,27 @@ func (f *heldBackFinder) pinnedImages(pod *inventory.Pod, policies []*policy.Pol
 type webhookFailure struct {
 	webhook    string
 	callFailed bool
+}
+
+func (f webhookFailure) isOurs() bool {
+	return strings.HasSuffix(f.webhook, "."+v1alpha1.GroupVersion.Group)
+}
+
+// FailedCalls returns the workloads that lack pods because their last call to the webhook failed. It needs rights only in
+// the namespace, so it cannot tell whether the manager has come back since.
+func FailedCalls(ctx context.Context, c client.Reader, namespace string) ([]string, error) {
+	controllers := newShortageFinder()
+	if err := paging.Each(ctx, c, &corev1.PodList{}, controllers.addPod, client.InNamespace(namespace)); err != nil {
+		return nil, err
+	}
+	err := controllers.list(ctx, c, namespace)
+	workloads := sets.New[string]()
+	for _, short := range controllers.shortages {
+		if failure := parseFailure(short.failure.message); failure.callFailed && failure.isOurs() {
+			workloads.Insert(short.workload)
+		}
+	}
+	return sets.List(workloads), err
 }
 
 func parseFailure(message string) webhookFailure {
