@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/internal/selection"
 	"github.com/imagevault/imagevault/internal/store/snapshots"
@@ -110,8 +111,8 @@ func TestWhatRanOnADayIsShownAndRestoredFromACopy(t *testing.T) {
 	stdout, _ = succeed(t, "list", "--store", "second", "--snapshots", "--snapshot", "prod-23")
 	assert.Regexp(t, `\nblog +"CronJob/feed\\x1b\[2J" +no .*\nblog +Pod/tool +yes +gone.test/tool:1 +missing \(NotFound\)\nshop `, stdout)
 
-	_, stderr = succeed(t, "restore", "--store", "second", "--original-names", "--at", "2026-12-24T00:00Z")
-	assert.Contains(t, stderr, "passed over the later snapshot snapshot/prod/prod-23/uid")
+	_, stderr = succeed(t, "restore", "--store", "second", "--original-names", "--at", "2026-12-23T00:00Z")
+	assert.Contains(t, stderr, "using snapshot snapshot/prod/prod-22/uid")
 	assert.Equal(t, tuesday.Digest, lab.Pull(t, tuesday.Reference))
 	_, stderr = succeed(t, "restore", "--store", "second", "--original-names", "--at", "2026-12-24T00:00Z", "--namespace", "shop")
 	assert.NotContains(t, stderr, "lacks 1 of 2 images, which could not")
@@ -128,6 +129,33 @@ func TestWhatRanOnADayIsShownAndRestoredFromACopy(t *testing.T) {
 	}
 }
 
+func TestAnImageThatCannotBeExportedDoesNotHideLaterSnapshots(t *testing.T) {
+	h := newHistory(t)
+	h.take("prod", 1, whole())
+	h.moveTag()
+	typo := lackingIn("shop")
+	typo.MissingImages[0].Workloads[0].Running = false
+	h.take("prod", 2, typo)
+	_, stderr := succeed(t, "restore", "--to", "http://"+h.host+"/typo", "--at", "2026-12-31")
+	assert.Contains(t, stderr, "the last complete snapshot before it is snapshot/prod/prod-1/uid")
+	assert.Contains(t, stderr, `lacks "gone.test/tool:1" (NotFound)`)
+	ref, err := imageref.Parse(h.image.Reference)
+	require.NoError(t, err)
+	restored := func(prefix string) string { return lab.Pull(t, h.host+"/"+prefix+"/"+layout.Repository(ref)+":v1") }
+	assert.Equal(t, h.image.Digest, restored("typo"))
+
+	h.moveTag()
+	h.take("prod", 3, lackingIn("shop"))
+	_, _, err = execute(t, "", "restore", "--to", "http://"+h.host+"/lost", "--at", "2026-12-31")
+	require.ErrorContains(t, err, `"gone.test/tool:1" was running, but snapshot prod-3 lacks it`)
+	assert.Equal(t, h.image.Digest, restored("lost"), "the other images are still restored")
+	succeed(t, "restore", "--to", "http://"+h.host+"/lost", "--at", "2026-12-31", "--namespace", "blog")
+
+	h.take("prod", 4, wire.Snapshot{Scope: &snapshots.Scope{}, Desired: 1})
+	_, _, err = execute(t, "", "restore", "--to", "http://"+h.host+"/lost", "--at", "2026-12-31")
+	require.ErrorContains(t, err, "lacks images that it does not name")
+}
+
 func TestAtNeverGuessesBetweenSnapshots(t *testing.T) {
 	h := newHistory(t)
 	assert.Contains(t, h.chosen(1, ""), "the store has none at all")
@@ -141,13 +169,12 @@ func TestAtNeverGuessesBetweenSnapshots(t *testing.T) {
 	assert.Equal(t, "prod-2", h.chosen(3, "shop"))
 
 	h.take("prod", 4, lackingIn("blog"))
-	assert.Regexp(t, `no complete snapshot.*--snapshot snapshot/prod/prod-4/uid`, h.chosen(4, ""))
+	assert.Equal(t, "prod-4", h.chosen(4, ""))
 	assert.Equal(t, "prod-4", h.chosen(4, "shop"))
-	assert.Equal(t, "prod-3", h.chosen(4, "blog"))
+	assert.Equal(t, "prod-4", h.chosen(4, "blog"))
 
 	h.take("prod", 5, wire.Snapshot{}) // as an earlier version wrote it, without a scope
 	h.take("prod", 6, only("shop"))
-	h.take("prod", 7, wire.Snapshot{Scope: &snapshots.Scope{}, Desired: 1}) // it does not say whose image it lacks
 	assert.Equal(t, "prod-5", h.chosen(7, ""))
 	assert.Equal(t, "prod-5", h.chosen(7, "blog"))
 	assert.Equal(t, "prod-6", h.chosen(7, "shop"))

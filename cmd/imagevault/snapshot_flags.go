@@ -13,7 +13,7 @@ import (
 // registerSnapshotFlags adds the flags that choose a snapshot. The verb says what the command does with it.
 func registerSnapshotFlags(cmd *cobra.Command, query *selection.SnapshotQuery, verb string) {
 	cmd.Flags().Var((*nonEmpty)(&query.Name), "snapshot", verb+" what the snapshot with this `NAME` or holder has, with its tags as they were")
-	cmd.Flags().Var((*timeFlag)(&query.At), "at", verb+" the last complete snapshot taken at or before `TIME`: "+timeExamples)
+	cmd.Flags().Var((*timeFlag)(&query.At), "at", verb+" the last snapshot taken at or before `TIME`: "+timeExamples)
 	cmd.Flags().StringVarP(&query.Namespace, "namespace", "n", "", verb+" only what this `NAMESPACE` referred to in the snapshot")
 	cmd.MarkFlagsMutuallyExclusive("snapshot", "at")
 }

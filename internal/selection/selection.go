@@ -30,7 +30,8 @@ type Selection struct {
 	Misses []error
 	// Refused has the Refs that must fail, with the reasons. CheckForLost sets it.
 	Refused map[imageref.Ref]error
-	// Damage names the holds that cannot be read. A command reports it, but still works on the others.
+	// Damage names the holds that cannot be read, or the running images that a snapshot lacks. A command reports it,
+	// but still works on the others.
 	Damage error
 }
 

@@ -3,6 +3,7 @@ package selection
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -31,6 +32,9 @@ func (q SnapshotQuery) Given() bool { return q.Name != "" || !q.At.IsZero() }
 type SnapshotContents struct {
 	snapshots.Snapshot
 	Contents []snapshots.Image `json:"contents"`
+
+	// hasUnnamedGaps is true if MissingImages was not the whole list, even before it was narrowed.
+	hasUnnamedGaps bool
 }
 
 // findSnapshot finds a snapshot by its holder, which is unique, or else by its name.
@@ -89,8 +93,12 @@ func ReadSnapshot(ctx context.Context, s *store.Store, q SnapshotQuery, warnings
 	if !read.CompleteIn(q.Namespace) {
 		fmt.Fprintf(warnings, "snapshot %s lacks %d of %d images, which could not be exported\n", read.Name, read.Missing, read.Missing+read.Images)
 	}
+	read.hasUnnamedGaps = read.Missing > len(read.MissingImages)
 	if q.Namespace != "" {
 		read.narrow(q.Namespace)
+	}
+	for _, image := range read.MissingImages {
+		fmt.Fprintf(warnings, "it lacks %q (%s)\n", image.Reference, image.Reason)
 	}
 	if len(read.Contents)+len(read.MissingImages) == 0 {
 		return SnapshotContents{}, read.noImage(q.Namespace)
@@ -117,6 +125,20 @@ func (c *SnapshotContents) noImage(namespace string) error {
 	return fmt.Errorf("snapshot %s has no image from %s", c.Name, cmp.Or(namespace, "any namespace"))
 }
 
+// checkRunning returns an error unless the snapshot is known to have every image that was running.
+func (c *SnapshotContents) checkRunning() error {
+	var lacks []error
+	for _, image := range c.MissingImages {
+		if slices.ContainsFunc(image.Workloads, func(w snapshots.Workload) bool { return w.Running }) {
+			lacks = append(lacks, fmt.Errorf("%q was running, but snapshot %s lacks it", image.Reference, c.Name))
+		}
+	}
+	if c.hasUnnamedGaps {
+		lacks = append(lacks, fmt.Errorf("snapshot %s lacks images that it does not name, which may have been running", c.Name))
+	}
+	return errors.Join(lacks...)
+}
+
 // Snapshot selects the images that ReadSnapshot returns. It pins each tag to its newest digest, and selects the
 // tag's other digests by digest.
 func Snapshot(ctx context.Context, s *store.Store, q SnapshotQuery, warnings io.Writer) (Selection, error) {
@@ -125,6 +147,9 @@ func Snapshot(ctx context.Context, s *store.Store, q SnapshotQuery, warnings io.
 		return Selection{}, err
 	}
 	chosen := Selection{Pins: map[imageref.Ref]digest.Digest{}}
+	if q.Name == "" { // a time asks for what ran, and a name only for what the snapshot has
+		chosen.Damage = snapshot.checkRunning()
+	}
 	for _, image := range snapshot.Contents {
 		ref := image.Reference
 		switch {

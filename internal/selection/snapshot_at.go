@@ -19,8 +19,8 @@ type timeSearch struct {
 	store *store.Store
 }
 
-// snapshotAt returns the last complete snapshot that was taken at or before q.At. It fails if that could mean
-// several, and tells notes which one it chose and which later one it passed over.
+// snapshotAt returns the last snapshot that was taken at or before q.At, and tells notes which one that is. It fails if
+// that could mean several. A partial snapshot counts, since an earlier complete one does not show what ran at the time.
 func snapshotAt(ctx context.Context, s *store.Store, q SnapshotQuery, notes io.Writer) (snapshots.Snapshot, error) {
 	all, damage := snapshots.List(ctx, s)
 	if damage != nil {
@@ -39,13 +39,14 @@ func snapshotAt(ctx context.Context, s *store.Store, q SnapshotQuery, notes io.W
 		return snapshots.Snapshot{}, search.explainNone(all)
 	case len(finalists) > 1:
 		return snapshots.Snapshot{}, fmt.Errorf("the store has snapshots of several clusters, or of different parts of one; give --snapshot one of:%s", describeAll(finalists))
-	case !finalists[0].CompleteIn(q.Namespace):
-		return snapshots.Snapshot{}, fmt.Errorf("there is no complete snapshot %s; for the last incomplete one, give --snapshot %s", search, describe(finalists[0]))
 	}
 	chosen := finalists[0]
 	fmt.Fprintf(notes, "using snapshot %s\n", describe(chosen))
-	if last := lastOf(candidates, chosen.Cluster()); last.Holder != chosen.Holder {
-		fmt.Fprintf(notes, "passed over the later snapshot %s\n", describe(last))
+	complete := slices.IndexFunc(candidates, func(other snapshots.Snapshot) bool {
+		return search.seriesOf(other) == search.seriesOf(chosen) && other.CompleteIn(q.Namespace)
+	})
+	if complete >= 0 && !chosen.CompleteIn(q.Namespace) {
+		fmt.Fprintf(notes, "the last complete snapshot before it is %s\n", describe(candidates[complete]))
 	}
 	return chosen, nil
 }
@@ -69,20 +70,25 @@ func (t timeSearch) candidates(ctx context.Context, all []snapshots.Snapshot) (c
 	return candidates, nil
 }
 
-// finalists returns the snapshots that have an equal claim to be the answer. A cluster's snapshots of all that was
-// asked for are one series. Narrower ones count only if it has none of those, and form a series for each schedule or
-// scope. A series offers its last complete snapshot or, failing that, its last, so that another never stands in for it.
+// series is a group of snapshots in which each takes over from the one before.
+type series struct{ cluster, narrowedBy string }
+
+// seriesOf puts a cluster's snapshots of all that was asked for into one series. Narrower ones form a series for each
+// schedule or scope.
+func (t timeSearch) seriesOf(snapshot snapshots.Snapshot) series {
+	key := series{cluster: snapshot.Cluster()}
+	if scope := snapshot.Scope; scope != nil && (len(scope.Includes) > 0 || t.Namespace == "" && len(scope.Namespaces) > 0) {
+		key.narrowedBy = cmp.Or(snapshot.Schedule, scope.String())
+	}
+	return key
+}
+
+// finalists returns the snapshots that have an equal claim to be the answer, which is the last of each series. Narrower
+// series count only if their cluster has no other.
 func (t timeSearch) finalists(ctx context.Context, candidates []snapshots.Snapshot) (finalists []snapshots.Snapshot, _ error) {
-	type series struct{ cluster, narrowedBy string }
 	last := map[series]snapshots.Snapshot{}
 	for _, snapshot := range slices.Backward(candidates) {
-		key := series{cluster: snapshot.Cluster()}
-		if scope := snapshot.Scope; scope != nil && (len(scope.Includes) > 0 || t.Namespace == "" && len(scope.Namespaces) > 0) {
-			key.narrowedBy = cmp.Or(snapshot.Schedule, scope.String())
-		}
-		if earlier, found := last[key]; !found || snapshot.CompleteIn(t.Namespace) || !earlier.CompleteIn(t.Namespace) {
-			last[key] = snapshot
-		}
+		last[t.seriesOf(snapshot)] = snapshot
 	}
 	maps.DeleteFunc(last, func(key series, _ snapshots.Snapshot) bool {
 		_, hasWhole := last[series{cluster: key.cluster}]
@@ -129,9 +135,4 @@ func (t timeSearch) explainNone(all []snapshots.Snapshot) error {
 		return fmt.Errorf("there is no snapshot %s: the first is %s", t, describe(all[0]))
 	}
 	return fmt.Errorf("there is no snapshot %s: see imagevault list --snapshots", t)
-}
-
-// lastOf returns a cluster's last candidate. It must have one.
-func lastOf(candidates []snapshots.Snapshot, cluster string) snapshots.Snapshot {
-	return candidates[slices.IndexFunc(candidates, func(snapshot snapshots.Snapshot) bool { return snapshot.Cluster() == cluster })]
 }
