@@ -2,6 +2,9 @@ package v1alpha1
 
 import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+// ReasonStoreReplaced is that of a ClusterImageExport whose store was emptied or pointed elsewhere after it was written.
+const ReasonStoreReplaced = "StoreReplaced"
+
 // ClusterImageExport takes a snapshot of the container images that the cluster's pods and workloads refer to. It
 // copies them to an ImageStore and records their digests there under its own name, so that the same set can be
 // restored after tags have moved or the cluster is gone. It runs once; for another snapshot, create another

@@ -17,11 +17,12 @@ import (
 //     snapshot, the one that lacks the fewest images stays too.
 //   - A run without a snapshot goes once a newer run has ended.
 //
-// Snapshots in another store, or at the store's earlier location, neither count nor go.
+// Snapshots in another store, or at the store's earlier location, neither count nor go. That holds even if the store
+// has been pointed back at them, since their status no longer says how good they are.
 func surplus(runs []run, keepLast *int32, store *v1alpha1.ImageStore) (surplus []run) {
 	keep := ptr.Deref(keepLast, math.MaxInt32)
 	runs = slices.DeleteFunc(slices.Clone(runs), func(r run) bool {
-		return !r.ended() || r.deleting() || r.Status.Snapshot != nil && !r.isIn(store)
+		return !r.ended() || r.deleting() || r.storeReplaced() || r.Status.Snapshot != nil && !r.isIn(store)
 	})
 	best := bestPartial(runs)
 	var complete, snapshots int32

@@ -12,7 +12,8 @@ import (
 )
 
 // runOf reads a letter: C is complete, a digit lacks that many images, F has no snapshot and A is active. D is
-// complete but being deleted, and E complete but at the store's earlier location.
+// complete but being deleted, and E complete but at the store's earlier location. R failed when the store was pointed
+// elsewhere, but the store has come back to its snapshot.
 func runOf(letter rune) run {
 	export := &v1alpha1.ClusterImageExport{Spec: v1alpha1.ClusterImageExportSpec{Store: "default"}, Status: v1alpha1.ClusterImageExportStatus{
 		Phase: v1alpha1.PhaseExported, Succeeded: 1, CompletionTime: &metav1.Time{}, Snapshot: &v1alpha1.SnapshotStatus{StoreID: "present"},
@@ -27,6 +28,10 @@ func runOf(letter rune) run {
 		export.DeletionTimestamp = &metav1.Time{}
 	case 'E':
 		status.Snapshot.StoreID = "earlier"
+	case 'R':
+		status.Phase = v1alpha1.PhaseFailed
+		status.Succeeded = 0
+		status.Conditions = []metav1.Condition{{Type: v1alpha1.ConditionReady, Reason: v1alpha1.ReasonStoreReplaced}}
 	default:
 		status.Phase = v1alpha1.PhaseFailed
 		status.Failed = letter - '0'
@@ -61,6 +66,8 @@ func TestARunIsReplacedOnlyByOnesAsGood(t *testing.T) {
 		"DDCC":    "DDCC",
 		"EECC":    "EECC",
 		"CCEE":    "CCEE",
+		"FRRR":    "FRRR",
+		"CCCR":    "CC-R",
 	} {
 		assert.Equal(t, want, left(letters, new(int32(2))), letters)
 	}

@@ -93,6 +93,11 @@ func (r run) complete() bool { return r.Status.Phase == v1alpha1.PhaseExported }
 // partial is true if the run has a snapshot that lacks some images.
 func (r run) partial() bool { return r.Status.Phase == v1alpha1.PhaseFailed && r.Status.Succeeded > 0 }
 
+// storeReplaced is true if the run failed because its store was emptied or pointed elsewhere. Its snapshot may be whole.
+func (r run) storeReplaced() bool {
+	return kube.Ready(r.Status.Conditions).Reason == v1alpha1.ReasonStoreReplaced
+}
+
 // isIn reports whether all that the run has written is in the store, at its present location.
 func (r run) isIn(store *v1alpha1.ImageStore) bool {
 	return store != nil && r.Spec.Store == store.Name && (r.Status.Snapshot == nil || r.Status.Snapshot.StoreID == store.Status.ID)

@@ -24,6 +24,10 @@ func (s *state) updateStatus(refused error) {
 	if len(s.runs) > 0 {
 		status.LastScheduleTime = &metav1.Time{Time: s.lastScheduled()}
 	}
+	if slices.ContainsFunc(s.runs, func(r run) bool { return r.Name == status.LastSnapshot && r.storeReplaced() }) {
+		status.LastSuccessfulTime = nil
+		status.LastSnapshot = ""
+	}
 	if last, found := s.newest(run.complete); found && !last.Status.CompletionTime.Before(status.LastSuccessfulTime) {
 		status.LastSuccessfulTime = last.Status.CompletionTime
 		status.LastSnapshot = last.Name

@@ -148,7 +148,8 @@ func (r *reconcile) checkReplacement(ctx context.Context) error {
 		status.Snapshot.StoreID = store.Status.ID
 		return nil
 	}
-	r.abandon("StoreReplaced", fmt.Sprintf("ImageStore %s was emptied or points elsewhere, so it does not have this snapshot. Create another export.", store.Name))
+	r.abandon(v1alpha1.ReasonStoreReplaced, fmt.Sprintf(
+		"ImageStore %s was emptied or pointed elsewhere, so it may not have this snapshot. Create another export, or see: imagevault list --snapshots", store.Name))
 	return nil
 }
 
