@@ -121,3 +121,20 @@ func TestReplicaIsVerifiedAndRepairedFromItsSource(t *testing.T) {
 	require.Len(t, replica.Status.Verify.Last.Findings, 1)
 	assert.Equal(t, "StoreDamaged", replica.Status.Verify.Last.Findings[0].Reason)
 }
+
+func TestAnEmptiedStoreGetsFromItsReplicaWhatTheRegistryHasLost(t *testing.T) {
+	v := newVolumes(t)
+	image := v.backUp("app:v1")
+	v.awaitCaughtUp(v.addReplica("second", "default"), "CaughtUp")
+	v.loseUpstream()
+	require.NoError(t, os.RemoveAll(filepath.Join(v.root, "first")))
+	require.NoError(t, os.Mkdir(filepath.Join(v.root, "first"), 0o700))
+	v.request(v.store, v1alpha1.AnnotationRequestedAt)
+
+	runUntil(v, image, func(now *v1alpha1.ClusterImage) bool {
+		return now.Status.Phase == v1alpha1.PhaseExported && now.Status.StoreID != image.Status.StoreID
+	})
+	found, err := v.find("first", image)
+	require.NoError(t, err)
+	assert.Equal(t, image.Status.Digest, found.Root.Digest.String())
+}

@@ -20,6 +20,7 @@ import (
 // +kubebuilder:printcolumn:name=Claim,type=string,JSONPath=`.spec.volume.claimName`
 // +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name=Verified,type=date,priority=1,JSONPath=`.status.verify.last.finishedAt`
+// +kubebuilder:printcolumn:name=Replication,type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="CaughtUp")].reason`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name=Message,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
 type ImageStore struct {

@@ -36,6 +36,10 @@ spec:
       name: Verified
       priority: 1
       type: date
+    - jsonPath: .status.conditions[?(@.type=="CaughtUp")].reason
+      name: Replication
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date

@@ -82,8 +82,10 @@ func replicasOf(ctx context.Context, s *task.Store) (replicas []*jobs.Peer, _ er
 	return replicas, nil
 }
 
+// beyondRegistry reports whether the store once had the image, and an export has failed to bring it back. The image
+// may be damaged, or gone because the store was emptied.
 func beyondRegistry(image *v1alpha1.ClusterImage) bool {
-	return image.Status.Damage != "" && image.Status.Phase == v1alpha1.PhaseFailed && !imagestate.Expired(image)
+	return image.Status.Digest != "" && image.Status.Phase == v1alpha1.PhaseFailed && !imagestate.Expired(image)
 }
 
 // findDamage returns what to repair, and a hash that changes when other damage is found. That is empty if there is none.
