@@ -46,7 +46,7 @@ linters:
             - "${base-path}/internal/**"
             - "!${base-path}/internal/{task,jobs,queue,credentials,storestate}/**"
             - "!${base-path}/internal/{bypass,coverage,inventory,paging,podpatch,report,verdict,webhookconfig}/**"
-            - "!${base-path}/internal/{imagestate,policy,keyring,kube,kubetest,scan,workload}/**"
+            - "!${base-path}/internal/{ensure,imagestate,policy,keyring,kube,kubetest,scan,workload}/**"
           deny:
             - {pkg: k8s.io/api, desc: &standalone "code that moves bytes runs in Jobs and on the command line, with no cluster"}
             - {pkg: k8s.io/client-go, desc: *standalone}

@@ -25,9 +25,9 @@ const (
 // Retention says when unused images are removed from a store.
 type Retention struct {
 	// How long an image must be unused before it is removed, in hours, minutes or seconds, as in 2160h for 90
-	// days. An image is in use while any pod or the template of a built-in workload refers to it, or while its
-	// ClusterImage has spec.keep. Templates in custom resources are not read. Time during which imagevault is down
-	// does not count.
+	// days. An image is in use while a pod or a workload's template refers to it, or while its ClusterImage has
+	// spec.keep. Of custom resources, only the kinds in the chart's customWorkloads are read. Time during which
+	// imagevault is down does not count.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:MaxLength=20
 	// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?$') && self != '' && duration(self) >= duration('5s')",message="unusedFor is hours, minutes or seconds, as in 2160h, and at least 5s"

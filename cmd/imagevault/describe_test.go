@@ -84,7 +84,7 @@ func TestDescribeShowsOneImage(t *testing.T) {
 	text, err := in.describe("nginx:1.27")
 	require.NoError(t, err)
 	for _, line := range []string{
-		`Image: +docker.io/library/nginx:1.27`, `State: +backed up`, `Store default, at volume claim disk`, `  digest: +` + oldDigest.String(),
+		`Image: +docker.io/library/nginx:1.27`, `State: +backed up`, `Store default, at PersistentVolumeClaim disk`, `  digest: +` + oldDigest.String(),
 		`  size: +1.0 KiB`, `  verified: +` + exported.Add(time.Hour).Format(time.RFC3339) + ` .*`, `  replicas: +offsite`, `  source: +docker.io`,
 		`  last copy: +Gone \[2J.`, in.shop + ` +Deployment/web +2 +- +yes`, in.shop + ` +Deployment/idle +0 +- +yes`,
 		in.shop + ` +Deployment/pinned +1 +` + oldDigest.String()[:19] + ` +yes`, `No manager is running.*`,

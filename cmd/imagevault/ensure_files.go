@@ -15,6 +15,7 @@ import (
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imagelist"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/kube"
 )
 
 // readRequests turns the arguments and files into requests. Unlike export, it refuses input that it can read only in part.
@@ -46,7 +47,7 @@ func (f *ensureFlags) readRequests(cmd *cobra.Command, args []string, namespace 
 	for _, entry := range entries {
 		if entry.Guess && !mentioned.Has(entry.Image) {
 			mentioned.Insert(entry.Image)
-			progressOf(cmd).Printf("%s: %s only looks like an image, and is left out. To take it, add it as an argument.", entry.Place(), plainText(entry.Image))
+			progressOf(cmd).Printf("%s: %s only looks like an image, and is left out. To take it, add it as an argument.", entry.Place(), kube.PlainText(entry.Image))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(byNamespace)) {

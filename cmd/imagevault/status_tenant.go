@@ -19,6 +19,7 @@ import (
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/coverage"
 	"github.com/imagevault/imagevault/internal/imageref"
+	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/workload"
 )
 
@@ -128,7 +129,7 @@ func (r *tenantReport) write(out io.Writer) error {
 		fmt.Fprintf(table, "The manager reported this at %s.\n", r.UpdatedAt.UTC().Format(time.RFC3339))
 	}
 	for _, name := range r.WebhookFailed {
-		fmt.Fprintf(table, "%s is held back, because the API server could not call imagevault's webhook. If that lasts, ask an administrator.\n", plainText(name))
+		fmt.Fprintf(table, "%s is held back, because the API server could not call imagevault's webhook. If that lasts, ask an administrator.\n", kube.PlainText(name))
 	}
 	if len(r.Images) > 0 {
 		fmt.Fprintln(table, "\nIMAGE\tSTATE\tDETAIL")
@@ -138,7 +139,7 @@ func (r *tenantReport) write(out io.Writer) error {
 		if image.Unused {
 			state += ", unused"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\n", plainText(image.Image), state, cmp.Or(plainText(image.Message), "-"))
+		fmt.Fprintf(table, "%s\t%s\t%s\n", kube.PlainText(image.Image), state, cmp.Or(kube.PlainText(image.Message), "-"))
 	}
 	if more := summary.Total() - len(r.Images); more > 0 {
 		fmt.Fprintf(table, "and %d more\n", more)

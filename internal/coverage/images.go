@@ -14,6 +14,7 @@ import (
 	"github.com/imagevault/imagevault/internal/imagestate"
 	"github.com/imagevault/imagevault/internal/inventory"
 	"github.com/imagevault/imagevault/internal/kube"
+	"github.com/imagevault/imagevault/internal/storestate"
 )
 
 // Image is a reference that the cluster uses, or has a ClusterImage for. No list is nil, so that none is null in JSON.
@@ -133,7 +134,7 @@ func copyOf(cluster *inventory.Inventory, clusterImage *v1alpha1.ClusterImage, s
 	}
 	store := cluster.Store(c.Store)
 	if store != nil {
-		c.Location = locationOf(store)
+		c.Location = storestate.Location(store)
 	}
 	if !c.Stored {
 		c.Reason, c.Message, _ = diagnose(missingImage{store: c.Store, image: c.Image}, store, clusterImage)

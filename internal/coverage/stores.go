@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"path"
 	"slices"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/imagevault/imagevault/internal/inventory"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/paging"
+	"github.com/imagevault/imagevault/internal/storestate"
 )
 
 // Store is what the status of an ImageStore says about its checks.
@@ -33,7 +33,7 @@ type Store struct {
 func storesOf(cluster *inventory.Inventory) (stores []Store) {
 	for _, store := range cluster.Stores() {
 		each := Store{
-			Name: store.Name, Location: locationOf(store), Ready: store.Ready(),
+			Name: store.Name, Location: storestate.Location(store), Ready: store.Ready(),
 			Verification:        store.Status.Verify.Last,
 			VerificationOverdue: cluster.Clock.Since(store.UnverifiedSince()) > store.MaxVerificationAge(),
 			ReplicaOf:           store.Spec.ReplicaOf,
@@ -47,18 +47,6 @@ func storesOf(cluster *inventory.Inventory) (stores []Store) {
 	}
 	slices.SortFunc(stores, func(a, b Store) int { return cmp.Compare(a.Name, b.Name) })
 	return stores
-}
-
-func locationOf(store *v1alpha1.ImageStore) string {
-	switch spec := store.Spec; {
-	case spec.S3 != nil:
-		return "s3://" + path.Join(spec.S3.Bucket, spec.S3.Prefix)
-	case spec.Azure != nil:
-		return "azure://" + path.Join(spec.Azure.Account, spec.Azure.Container, spec.Azure.Prefix)
-	case spec.Volume != nil:
-		return "volume claim " + spec.Volume.ClaimName
-	}
-	return ""
 }
 
 // Snapshots is what the cluster knows about snapshots. A store may have others, whose objects were deleted.

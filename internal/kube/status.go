@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 	"time"
+	"unicode"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -44,6 +45,11 @@ func ReadyIn(phase v1alpha1.Phase) metav1.ConditionStatus {
 
 // Sentence ends a text with one full stop.
 func Sentence(text string) string { return strings.TrimSuffix(strings.TrimSpace(text), ".") + "." }
+
+// PlainText keeps a message that quotes a registry from moving a terminal's cursor.
+func PlainText(text string) string {
+	return strings.Join(strings.FieldsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }), " ")
+}
 
 // Ready returns the Ready condition, or the zero value.
 func Ready(conditions []metav1.Condition) metav1.Condition {

@@ -1694,9 +1694,9 @@ spec:
                   unusedFor:
                     description: |-
                       How long an image must be unused before it is removed, in hours, minutes or seconds, as in 2160h for 90
-                      days. An image is in use while any pod or the template of a built-in workload refers to it, or while its
-                      ClusterImage has spec.keep. Templates in custom resources are not read. Time during which imagevault is down
-                      does not count.
+                      days. An image is in use while a pod or a workload's template refers to it, or while its ClusterImage has
+                      spec.keep. Of custom resources, only the kinds in the chart's customWorkloads are read. Time during which
+                      imagevault is down does not count.
                     maxLength: 20
                     type: string
                     x-kubernetes-validations:
