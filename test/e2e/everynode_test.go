@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -42,7 +43,7 @@ func TestEveryNode(t *testing.T) {
 	cluster.Install(t, "store.s3.bucket="+cluster.NewBucket(t), "store.s3.endpoint="+bucket.url, "replicas=1", "policy.rescue=Public",
 		`nodeSelector.kubernetes\.io/hostname=`+string(cluster.FirstNode),
 		prefer+"weight=100", prefer+"preference.matchExpressions[0].key=doomed", prefer+"preference.matchExpressions[0].operator=Exists")
-	gone, lateGone := u.exportAndDelete("gone"), u.exportAndDelete("late")
+	gone, unlucky, lateGone := u.exportAndDelete("gone"), u.exportAndDelete("unlucky"), u.exportAndDelete("late")
 
 	u.step("without the node proxy, RescueReady names the nftables node", func(u *user) {
 		message := u.awaitRescueReason("PullFailed", "Node "+string(nftables)+" cannot pull")
@@ -63,8 +64,16 @@ func TestEveryNode(t *testing.T) {
 			pods = append(pods, u.startOn(node, gone.image))
 		}
 		for _, pod := range pods {
-			u.requireRunsCopy(pod, gone)
+			u.awaitRunsCopy(pod, gone)
 		}
+	})
+	u.step("a rescue whose first pull fails is left to the kubelet's second", func(u *user) {
+		bucket.missing.Store(&unlucky.layer)
+		pod := u.startOn(cluster.FirstNode, unlucky.image)
+		u.awaitEvent("Failed", unlucky.layer)
+		bucket.missing.Store(nil)
+		require.Zero(u.t, u.awaitRunsCopy(pod, unlucky).Status.ContainerStatuses[0].RestartCount)
+		require.Empty(u.t, cluster.Kubectl(u.t, "get", "events", "-n", u.namespace, "--field-selector", "reason=RescueFailed", "-o", "name"))
 	})
 	u.step("RescueReady follows whether serve can read the store", func(u *user) {
 		began := time.Now()
@@ -102,7 +111,7 @@ func TestEveryNode(t *testing.T) {
 	u.step("the node has died, and both finish elsewhere", func(u *user) {
 		u.awaitExported(exporting)
 		u.t.Logf("exported within %s", time.Since(died))
-		u.requireRunsCopy(pulling, lateGone)
+		u.awaitRunsCopy(pulling, lateGone)
 		u.t.Logf("rescued within %s", time.Since(died))
 		u.awaitRescueReason("Proved", "")
 	})
@@ -122,6 +131,8 @@ type gateway struct {
 	refusing atomic.Bool
 	// stalled is part of a key. The next download of that is never answered, and resets this to nil.
 	stalled atomic.Pointer[string]
+	// missing is part of the keys that are not found.
+	missing atomic.Pointer[string]
 }
 
 func startGateway(t *testing.T) *gateway {
@@ -131,6 +142,11 @@ func startGateway(t *testing.T) *gateway {
 	host := serveToPods(t, func(w http.ResponseWriter, r *http.Request) {
 		if key := g.stalled.Load(); key != nil && r.Method == http.MethodGet && strings.Contains(r.URL.Path, *key) && g.stalled.CompareAndSwap(key, nil) {
 			<-t.Context().Done()
+			return
+		}
+		if key := g.missing.Load(); key != nil && strings.Contains(r.URL.Path, *key) {
+			w.Header().Set("X-Amz-Request-Id", "injected") // without it, the answer is taken for a gateway's and retried
+			w.WriteHeader(http.StatusNotFound)
 			return
 		}
 		if g.refusing.Load() {
@@ -158,9 +174,14 @@ func (u *user) exportAndDelete(name string) onlyStored {
 	return onlyStored{image, digest, manifest.Layers[len(manifest.Layers)-1].Digest.Hex}
 }
 
-func (u *user) requireRunsCopy(pod *corev1.Pod, of onlyStored) {
+// awaitRunsCopy asks about the container, because a pod stays Running once any version of its container has run.
+func (u *user) awaitRunsCopy(pod *corev1.Pod, of onlyStored) *corev1.Pod {
 	u.t.Helper()
-	require.Regexp(u.t, "^"+rescueHost+"/rescue/.*@"+of.digest+"$", u.awaitRunning(pod).Spec.Containers[0].Image)
+	copied := regexp.MustCompile("^" + rescueHost + "/rescue/.*@" + of.digest + "$")
+	return kubetest.Await(u.t, u, pod, func(pod *corev1.Pod) bool {
+		statuses := pod.Status.ContainerStatuses
+		return copied.MatchString(pod.Spec.Containers[0].Image) && len(statuses) > 0 && statuses[0].State.Running != nil
+	})
 }
 
 // awaitRescueReason returns the message of the default policy's RescueReady.

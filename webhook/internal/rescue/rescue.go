@@ -37,6 +37,9 @@ const (
 	// recheckInterval is how soon a pod that cannot pull is looked at again. That retries a failed patch, and
 	// notices an export, a changed policy or the end of a backoff.
 	recheckInterval = 2 * time.Second
+	// revertAfter leaves a copy that cannot be pulled to the kubelet's second try. The kubelet makes that up to 15 seconds
+	// after the first, and may report the first only then. Reverting at once would kill the container as it starts.
+	revertAfter = 16 * time.Second
 	// repeatInterval is how often the same refusal, or a pod's failing patch, is reported again.
 	repeatInterval = 30 * time.Minute
 )
@@ -88,6 +91,8 @@ type reconciler struct {
 	metrics metrics
 	// backoff delays the next rescue of a container that could not pull the stored copy either.
 	backoff *flowcontrol.Backoff
+	// failingSince has the time at which each container was first seen unable to pull its stored copy.
+	failingSince *cache.Expiring
 	// reported holds the refusals and failures of the last repeatInterval.
 	reported *cache.LRUExpireCache
 }
@@ -98,7 +103,7 @@ func newReconciler(c *canary, events events.EventRecorder, metrics metrics) *rec
 	backoff.Clock = c.cluster.Clock
 	return &reconciler{
 		cluster: c.cluster, client: c.client, live: c.live, canary: c, events: events, metrics: metrics,
-		backoff: backoff, reported: cache.NewLRUExpireCacheWithClock(4096, c.cluster.Clock),
+		backoff: backoff, failingSince: cache.NewExpiringWithClock(c.cluster.Clock), reported: cache.NewLRUExpireCacheWithClock(4096, c.cluster.Clock),
 	}
 }
 
@@ -131,7 +136,9 @@ func (r *reconciler) rescue(ctx context.Context, pod *inventory.Pod) error {
 		case copied != "" && ticketErr != nil: // it has no ticket yet, or one that has expired
 			return r.useCopy(ctx, pod, image, copied)
 		case image.Ticket != "":
-			return r.revert(ctx, pod, image)
+			if r.keepsFailing(pod, image, now) {
+				return r.revert(ctx, pod, image)
+			}
 		case refusal != "":
 			r.refuse(ctx, pod, image, refusal)
 		}
@@ -199,6 +206,17 @@ func (r *reconciler) useCopy(ctx context.Context, pod *inventory.Pod, image inve
 	kube.Event(r.events, pod.Reference(), corev1.EventTypeWarning, "Rescued",
 		fmt.Sprintf("Container %s cannot pull %s, so it now uses the stored copy, %s.", image.Container, image.Original(), stored))
 	return nil
+}
+
+// keepsFailing reports whether a container has been unable to pull its stored copy for revertAfter.
+func (r *reconciler) keepsFailing(pod *inventory.Pod, image inventory.ContainerImage, now time.Time) bool {
+	key := containerKey(pod, image) + image.Ticket
+	since, seen := r.failingSince.Get(key)
+	if !seen {
+		r.failingSince.Set(key, now, time.Minute) // a container that recovers and fails later starts afresh
+		return false
+	}
+	return now.Sub(since.(time.Time)) >= revertAfter
 }
 
 // revert points a container that cannot pull the stored copy back at its own image.

@@ -3,6 +3,7 @@ package rescue
 import (
 	"context"
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -97,13 +98,11 @@ func TestWhatAPodThatCannotPullGetsOverTime(t *testing.T) {
 		// event is the reason of the event, if any.
 		event string
 	}
-	// failsAgain is a rescue that comes no sooner than the backoff allows, and fails.
-	failsAgain := func(backoff time.Duration) []step {
-		return []step{{backoff - time.Second, ""}, {time.Second, "Rescued"}, {0, "RescueFailed"}}
-	}
-	backingOff := []step{{0, "Rescued"}, {0, "RescueFailed"}}
-	for _, seconds := range []int{30, 60, 120, 240, 480, 600, 600} {
-		backingOff = append(backingOff, failsAgain(time.Duration(seconds)*time.Second)...)
+	// fails is a rescue that is undone, but not before the kubelet has tried the copy again.
+	fails := []step{{0, "Rescued"}, {0, ""}, {15 * time.Second, ""}, {time.Second, "RescueFailed"}}
+	backingOff := fails
+	for _, seconds := range []time.Duration{30, 60, 120, 240, 480, 600, 600} {
+		backingOff = slices.Concat(backingOff, []step{{(seconds - 1) * time.Second, ""}, {time.Second, "Rescued"}}, fails[1:])
 	}
 	for name, c := range map[string]struct {
 		public bool
@@ -111,7 +110,8 @@ func TestWhatAPodThatCannotPullGetsOverTime(t *testing.T) {
 	}{
 		"a refusal is repeated each half hour": {false, []step{{0, "NotRescued"}, {30 * time.Minute, ""}, {time.Second, "NotRescued"}}},
 		"the backoff doubles to ten minutes":   {true, backingOff},
-		"a valid ticket that fails is undone":  {true, []step{{0, "Rescued"}, {2*time.Hour - time.Minute, "RescueFailed"}}},
+		"a valid ticket that fails is undone":  {true, []step{{0, "Rescued"}, {2*time.Hour - time.Minute, ""}, {16 * time.Second, "RescueFailed"}}},
+		"a failure of long ago does not count": {true, []step{{0, "Rescued"}, {0, ""}, {time.Hour, ""}, {16 * time.Second, "RescueFailed"}}},
 		"an expired ticket is renewed":         {true, []step{{0, "Rescued"}, {2*time.Hour + time.Minute, "Rescued"}}},
 	} {
 		t.Run(name, func(t *testing.T) {
