@@ -19,8 +19,7 @@ const (
 
 // group is the images in use in one namespace, from one registry, or in all.
 type group struct {
-	// Filter names the control of the list that selects this group.
-	Filter, Name string
+	Name string
 	coverage.Tally
 	// LastCopies counts the stored images that their registry has lost.
 	LastCopies int
@@ -30,8 +29,8 @@ type group struct {
 	sizes map[string]int64
 }
 
-func newGroup(filter, name string) *group {
-	return &group{Filter: filter, Name: name, Exposed: map[string]bool{}, sizes: map[string]int64{}}
+func newGroup(name string) *group {
+	return &group{Name: name, Exposed: map[string]bool{}, sizes: map[string]int64{}}
 }
 
 // add counts an image once, in the worst state of these uses.
@@ -63,22 +62,22 @@ func (g *group) add(image coverage.Image, uses []coverage.Use) {
 // AtRisk counts the images without a backup.
 func (g group) AtRisk() int { return g.Missing + g.NotSelected }
 
-// ExposedSummary names the first few exposed workloads, or is empty.
+// ExposedSummary names the first few exposed workloads.
 func (g group) ExposedSummary() string {
-	names := fold(slices.Sorted(maps.Keys(g.Exposed)), 2)
-	if len(names.Rest) > 0 {
-		names.Head = append(slices.Clip(names.Head), plural(len(names.Rest), "other workload"))
+	names, rest := fold(slices.Sorted(maps.Keys(g.Exposed)), 2)
+	if len(rest) > 0 {
+		names = append(names, plural(len(rest), "other workload"))
 	}
-	return english.WordSeries(names.Head, "and")
+	return english.WordSeries(names, "and")
 }
 
 // groupsOf puts the groups with the most images at risk first.
 func groupsOf(images []coverage.Image) (total group, registries, namespaces []*group) {
-	total = *newGroup("", "")
+	total = *newGroup("")
 	byRegistry, byNamespace := map[string]*group{}, map[string]*group{}
-	in := func(groups map[string]*group, filter, name string) *group {
+	in := func(groups map[string]*group, name string) *group {
 		if groups[name] == nil {
-			groups[name] = newGroup(filter, name)
+			groups[name] = newGroup(name)
 		}
 		return groups[name]
 	}
@@ -87,9 +86,9 @@ func groupsOf(images []coverage.Image) (total group, registries, namespaces []*g
 			continue
 		}
 		total.add(image, image.Uses)
-		in(byRegistry, "registry", cmp.Or(image.Registry, noRegistry)).add(image, image.Uses)
+		in(byRegistry, cmp.Or(image.Registry, noRegistry)).add(image, image.Uses)
 		for namespace, uses := range usesByNamespace(image) {
-			in(byNamespace, "namespace", namespace).add(image, uses)
+			in(byNamespace, namespace).add(image, uses)
 		}
 	}
 	worstFirst := func(a, b *group) int {

@@ -133,15 +133,3 @@ func snapshotOf(details *coverage.Details) date {
 	}
 	return d
 }
-
-type storeRow struct {
-	coverage.Store
-	Verified, Replicated date
-}
-
-func storeRowsOf(d *coverage.Details) (rows []storeRow) {
-	for _, store := range d.Stores {
-		rows = append(rows, storeRow{store, verificationOf(store, d.ReadAt), replicationOf(store, d.ReadAt)})
-	}
-	return rows
-}

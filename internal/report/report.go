@@ -2,11 +2,6 @@
 package report
 
 import (
-	"crypto/sha256"
-	_ "embed"
-	"encoding/base64"
-	"fmt"
-	"html/template"
 	"io"
 	"strings"
 	"time"
@@ -17,15 +12,6 @@ import (
 
 	"github.com/imagevault/imagevault/internal/coverage"
 	"github.com/imagevault/imagevault/internal/store"
-)
-
-var (
-	//go:embed page.html
-	markup string
-	//go:embed page.css
-	style string
-	//go:embed page.js
-	script string
 )
 
 // Report is what the page shows.
@@ -39,43 +25,13 @@ type Report struct {
 	Usage *store.Usage
 }
 
-// page is the template's data.
-type page struct {
-	Report
-	Policy string
-	Style  template.CSS
-	Script template.JS
-
-	Verdict                verdict
-	Dates                  []date
-	StoreRows              []storeRow
-	Total                  group
-	Registries, Namespaces []*group
-	Sizes                  []size
-	Rows                   []row
-}
-
 // Write writes the page.
 func Write(out io.Writer, r Report) error {
-	layout, err := template.New("page").Funcs(template.FuncMap{
-		"number": number, "plural": plural, "bytes": formatSize, "moment": moment, "join": strings.Join,
-	}).Parse(markup)
-	if err != nil {
-		return err
-	}
-	p := page{
-		Report: r, Style: template.CSS(style), Script: template.JS(script),
-		Policy: fmt.Sprintf("default-src 'none'; style-src '%s'; script-src '%s'; base-uri 'none'; form-action 'none'", hash(style), hash(script)),
-		Dates:  datesOf(r.Details), StoreRows: storeRowsOf(r.Details), Rows: rowsOf(r.Images),
-	}
-	p.Total, p.Registries, p.Namespaces = groupsOf(r.Images)
-	p.Sizes = sizesOf(p.Namespaces)
-	p.Verdict = verdictOf(r, p.Total.Tally)
 	var text strings.Builder
-	if err := layout.Execute(&text, p); err != nil {
+	if err := page(r).Render(&text); err != nil {
 		return err
 	}
-	_, err = io.WriteString(out, strings.Map(visible, text.String()))
+	_, err := io.WriteString(out, strings.Map(visible, text.String())+"\n")
 	return err
 }
 
@@ -87,12 +43,6 @@ func visible(r rune) rune {
 	return unicode.ReplacementChar
 }
 
-// hash names an inline style or script in a Content-Security-Policy.
-func hash(content string) string {
-	sum := sha256.Sum256([]byte(content))
-	return "sha256-" + base64.StdEncoding.EncodeToString(sum[:])
-}
-
 func number(n int) string { return humanize.Comma(int64(n)) }
 
 func plural(n int, noun string) string { return number(n) + " " + english.PluralWord(n, noun, "") }
@@ -101,20 +51,10 @@ func formatSize(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0
 
 func moment(t time.Time) string { return t.UTC().Format("2 Jan 2006, 15:04 UTC") }
 
-// folded is a list of which the page shows only the head until the reader asks for the rest.
-type folded[T any] struct{ Head, Rest []T }
-
-func fold[T any](items []T, most int) folded[T] {
+// fold splits a list of which only the head is shown.
+func fold[T any](items []T, most int) (head, rest []T) {
 	if len(items) <= most+1 { // one more takes no more room than the line that would hide it
-		return folded[T]{Head: items}
+		return items, nil
 	}
-	return folded[T]{items[:most], items[most:]}
+	return items[:most:most], items[most:]
 }
-
-// maxBars is how many bars a chart shows at first.
-const maxBars = 8
-
-// RegistryBars, NamespaceBars and SizeBars are for the template, which cannot call a generic function.
-func (p page) RegistryBars() folded[*group]  { return fold(p.Registries, maxBars) }
-func (p page) NamespaceBars() folded[*group] { return fold(p.Namespaces, maxBars) }
-func (p page) SizeBars() folded[size]        { return fold(p.Sizes, maxBars) }

@@ -25,9 +25,6 @@ var kinds = []kind{
 	{"Unused", "Not in use", neutral},
 }
 
-// Kinds is for the template.
-func (page) Kinds() []kind { return kinds }
-
 // row is an image in the list.
 type row struct {
 	coverage.Image
@@ -37,7 +34,6 @@ type row struct {
 	// Digests are those that are stored.
 	Digests    []string
 	Namespaces []string
-	Workloads  folded[coverage.Use]
 }
 
 func rowsOf(images []coverage.Image) (rows []row) {
@@ -51,7 +47,7 @@ func rowsOf(images []coverage.Image) (rows []row) {
 				rows = append(rows, row{
 					Image: image, Kind: each, Hidden: len(rows) >= firstRows,
 					Origin: cmp.Or(image.Registry, noRegistry), LastCopy: lastCopy(image), Digests: storedDigests(image),
-					Namespaces: slices.Sorted(maps.Keys(usesByNamespace(image))), Workloads: fold(image.Uses, 3),
+					Namespaces: slices.Sorted(maps.Keys(usesByNamespace(image))),
 				})
 			}
 		}
@@ -66,6 +62,17 @@ func storedDigests(image coverage.Image) (digests []string) {
 		}
 	}
 	return digests
+}
+
+// knownDigests returns those that an image can be searched by.
+func knownDigests(image coverage.Image) (digests []string) {
+	for _, each := range image.Copies {
+		digests = append(digests, each.Digest)
+	}
+	for _, use := range image.Uses {
+		digests = append(digests, use.RunningDigest)
+	}
+	return slices.DeleteFunc(digests, func(d string) bool { return d == "" })
 }
 
 // lastCopy says how an image's registry has lost it, or returns "".

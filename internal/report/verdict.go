@@ -25,12 +25,12 @@ const maxReplicaLag = time.Hour
 type verdict struct {
 	Tone     tone
 	Headline string
-	Notes    folded[string]
+	Notes    []string
 }
 
 func verdictOf(r Report, total coverage.Tally) verdict {
 	notes := notesOf(r.Details)
-	v := verdict{Tone: bad, Notes: fold(notes, 5)}
+	v := verdict{Tone: bad, Notes: notes}
 	switch lacking := total.Images - total.BackedUp; {
 	case lacking > 0:
 		v.Headline = fmt.Sprintf("%s of %s %s not backed up", number(lacking), plural(total.Images, "image"), english.PluralWord(lacking, "is", "are"))
