@@ -36,16 +36,14 @@ func (w *Writer) Commit(ctx context.Context, ref imageref.Ref, image Image, hold
 		return Hold{}, err
 	}
 	var platforms []string
-	err = atOnce(func() error { return c.survey(ctx) }, func() (err error) {
-		platforms, err = image.Platforms(func(config ocispec.Descriptor) (io.ReadCloser, error) { return w.store.OpenBlob(ctx, config) })
-		return err
-	})
-	if err != nil {
-		return Hold{}, err
+	check := func() error {
+		return atOnce(func() error { return c.checkBlobs(ctx) }, func() (err error) {
+			platforms, err = image.Platforms(func(config ocispec.Descriptor) (io.ReadCloser, error) { return w.store.OpenBlob(ctx, config) })
+			return err
+		})
 	}
-	c.hold.Platforms = platforms
-	err = c.write(ctx, func() error {
-		c.hold.Time = time.Now().UTC()
+	err = c.write(ctx, check, func() error {
+		c.hold.Platforms, c.hold.Time = platforms, time.Now().UTC()
 		data, err := objects.Encode(c.hold)
 		if err != nil {
 			return err
@@ -71,9 +69,8 @@ type commit struct {
 	hold     Hold
 	contents Contents
 
-	// The rest is what survey has found.
-
-	// isNew is set if the store lacks the top manifest, so that nothing can point to it yet.
+	// isNew is set if the store lacks the top manifest, so that nothing can point to it yet. A release mark that a
+	// prune has left behind then needs no cancelling, since the links will be newer.
 	isNew bool
 	// addsLink is set if the top manifest's link, or its entry in the tag's history, is missing.
 	addsLink bool
@@ -96,7 +93,7 @@ func (w *Writer) newCommit(hold Hold, image Image) (*commit, error) {
 	for _, attached := range image.Attached {
 		hold.Attachments = append(hold.Attachments, attached.Attachment)
 	}
-	return &commit{writer: w, hold: hold, contents: contents}, nil
+	return &commit{writer: w, hold: hold, contents: contents, isNew: image.New, addsLink: image.New}, nil
 }
 
 // referrerLists builds the index that goes under each subject's fallback tag. A stock registry has no
@@ -118,20 +115,16 @@ func referrerLists(attached []Attached) (lists []Attached, err error) {
 	return lists, nil
 }
 
-// survey checks that the store still has the blobs, and finds out which of the links and records exist.
-func (c *commit) survey(ctx context.Context) error {
-	return atOnce(
-		func() error { return c.writer.checkBlobs(ctx, c.hold.Reference, c.contents.Blobs) },
-		func() error { return c.findRecords(ctx) },
-	)
+// checkBlobs makes sure that the store still has the blobs.
+func (c *commit) checkBlobs(ctx context.Context) error {
+	return c.writer.checkBlobs(ctx, c.hold.Reference, c.contents.Blobs)
 }
 
+// findRecords finds out which of the links and records exist.
 func (c *commit) findRecords(ctx context.Context) (err error) {
 	b, ref, id := c.writer.store.backend, c.hold.Reference, c.hold.ID()
 	if _, err := b.Size(ctx, layout.Blob(c.hold.Digest)); errors.Is(err, ErrNotFound) {
-		// A release mark that a prune has left behind needs no cancelling, since the links will be newer.
-		c.isNew = true
-		c.addsLink = true
+		c.isNew, c.addsLink = true, true
 		return nil
 	} else if err != nil {
 		return err
@@ -148,14 +141,22 @@ func (c *commit) findRecords(ctx context.Context) (err error) {
 	return err
 }
 
-// write writes the manifests and tags, and then calls putHold.
+// write writes the manifests and tags, and then calls putHold. It links nothing unless check passes.
 //
 // It also maintains the two records that tell why an image has links but no hold. A commit notice lists
 // the manifests while they are being linked, so that an interrupted export does not look like a lost
 // image. Release marks are cancelled once the hold exists, so that a later loss does not look like a
 // release. For an image that is already held, it writes neither.
-func (c *commit) write(ctx context.Context, putHold func() error) error {
-	if err := c.putManifests(ctx); err != nil {
+func (c *commit) write(ctx context.Context, check, putHold func() error) error {
+	// A new image has no records to find, so its check can run beside its first writes.
+	mayLink := func() error { return atOnce(check, func() error { return c.putNotice(ctx) }) }
+	if !c.isNew {
+		if err := atOnce(check, func() error { return c.findRecords(ctx) }); err != nil {
+			return err
+		}
+		mayLink = func() error { return c.putNotice(ctx) }
+	}
+	if err := c.putManifests(ctx, mayLink); err != nil {
 		return err
 	}
 	if err := c.putTags(ctx); err != nil {
@@ -195,24 +196,24 @@ func (c *commit) putNotice(ctx context.Context) error {
 	return c.writer.lease.Put(ctx, c.hold.ID().CommitNotice(), data)
 }
 
-// putManifests writes the commit notice, and the manifests in parallel rounds. Only their links wait for the notice.
-func (c *commit) putManifests(ctx context.Context) error {
-	var noticeErr error
-	noticed := make(chan struct{})
-	notice := func() error {
-		defer close(noticed)
-		noticeErr = c.putNotice(ctx)
-		return noticeErr
+// putManifests writes the manifests in parallel rounds, and meanwhile calls mayLink. Only their links wait for its answer.
+func (c *commit) putManifests(ctx context.Context, mayLink func() error) error {
+	var refusal error
+	answered := make(chan struct{})
+	ask := func() error {
+		defer close(answered)
+		refusal = mayLink()
+		return refusal
 	}
 	put := func(ctx context.Context, key string, data []byte) error {
 		if !strings.HasPrefix(key, layout.BlobsPrefix) {
-			if <-noticed; noticeErr != nil {
-				return noticeErr
+			if <-answered; refusal != nil {
+				return refusal
 			}
 		}
 		return c.writer.lease.Put(ctx, key, data)
 	}
-	return atOnce(notice, func() error {
+	return atOnce(ask, func() error {
 		for _, round := range inRounds(c.contents.Manifests) {
 			err := objects.Parallel(ctx, len(round), func(ctx context.Context, i int) error {
 				m := round[i]

@@ -106,10 +106,8 @@ func (in *Incoming) Commit(ctx context.Context, setTag bool) error {
 	if err != nil {
 		return err
 	}
-	if err := c.survey(ctx); err != nil {
-		return err
-	}
-	return c.write(ctx, func() error { return in.to.lease.Ensure(ctx, objects.Entry{Key: c.hold.Key(), Data: data}) })
+	check := func() error { return c.checkBlobs(ctx) }
+	return c.write(ctx, check, func() error { return in.to.lease.Ensure(ctx, objects.Entry{Key: c.hold.Key(), Data: data}) })
 }
 
 // dropSupersededTags removes from tags the attachment tags that a newer hold in the repository has pointed

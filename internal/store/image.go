@@ -23,6 +23,8 @@ type Image struct {
 	Attached []Attached
 	// Public is true if the image could be pulled without credentials. Find takes it from the newest hold.
 	Public bool
+	// New tells Commit that the writer has found the top manifest missing from the store, which saves it a round trip.
+	New bool
 	// Incomplete is set by Find, if a hold says so.
 	Incomplete bool
 	// Damage names the attachments that were left out because they are missing or damaged. The image

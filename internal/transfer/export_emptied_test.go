@@ -43,6 +43,7 @@ func TestStoreEmptiedDuringAnExportHoldsNothingAndCanBeFilledAgain(t *testing.T)
 	v := newVault(t, storage, nil)
 	_, err := v.exporter("prod").Export(t.Context(), parse(t, image), nil)
 	require.Error(t, store.Cause(err))
+	require.Empty(t, v.puts.matching("/_manifests/"))
 	require.Empty(t, v.puts.matching("imagevault/holds/"))
 
 	newVault(t, storage, nil).export(t, image)

@@ -57,6 +57,15 @@ func (e *imageExport) run(ctx context.Context, fetch manifest.Fetch) (Exported, 
 		}
 		return attachments.run(groupCtx, graph, held.Attachments)
 	})
+	isNew := false
+	group.Go(func() error {
+		if held, err := earlier(); err != nil || held.Digest != "" {
+			return err
+		}
+		stored, err := e.Store.HasBlob(groupCtx, ocispec.Descriptor{Digest: graph.Root.Digest, Size: int64(len(graph.Root.Body))})
+		isNew = !stored
+		return err
+	})
 	if err := group.Wait(); err != nil {
 		return Exported{}, err
 	}
@@ -64,7 +73,7 @@ func (e *imageExport) run(ctx context.Context, fetch manifest.Fetch) (Exported, 
 	if graph, err = lacking.remainder(ctx, graph, e.Platforms, held); err != nil {
 		return Exported{}, err
 	}
-	hold, err := e.writer.Commit(ctx, e.ref, store.Image{Graph: graph, Attached: attachments.attached, Public: public}, e.Holder)
+	hold, err := e.writer.Commit(ctx, e.ref, store.Image{Graph: graph, Attached: attachments.attached, Public: public, New: isNew}, e.Holder)
 	return Exported{Hold: hold, IDs: idsOf(graph), Missing: graph.Missing, AttachmentError: attachmentError(attachments.failures...)}, err
 }
 
