@@ -48,6 +48,18 @@ func NewClient(options Options) *Client {
 	return &Client{Options: options, Transport: transport.NewUserAgent(base, "imagevault")}
 }
 
+// Preconnect opens connections to a registry in the background, so that parallel requests which follow need not wait
+// for handshakes. It leaves every failure to those requests.
+func (c *Client) Preconnect(ctx context.Context, host string, connections int) {
+	go func() { _, _ = c.Open(ctx, Access{Host: host}) }()
+	if c.PlainHTTP(host) {
+		return // the scheme is not known yet
+	}
+	for range connections - 1 {
+		go func() { _, _ = newRegistry(c, host).ping(ctx, "https") }()
+	}
+}
+
 // Access names a repository, and how it is to be used.
 type Access struct {
 	Host, Path string

@@ -41,12 +41,16 @@ type registry struct {
 	challenge atomic.Pointer[challenge]
 }
 
-func connect(ctx context.Context, c *Client, host string) (*registry, error) {
+func newRegistry(c *Client, host string) *registry {
 	r := &registry{host: host, base: url.URL{Host: host, Path: "/v2/"}, plainHTTP: c.PlainHTTP(host), transport: c.Transport, maxWait: c.MaxWait}
 	if host == "docker.io" || host == "index.docker.io" {
 		r.base.Host = "registry-1.docker.io"
 	}
-	start := time.Now()
+	return r
+}
+
+func connect(ctx context.Context, c *Client, host string) (*registry, error) {
+	r, start := newRegistry(c, host), time.Now()
 	return r, waiting.Retry(ctx, host, connectPatience, func() (bool, error) {
 		err := r.explain("the registry API", r.chooseScheme(ctx))
 		return isTransient(err) && time.Since(start) < connectPatience, err

@@ -58,10 +58,9 @@ func (c *Client) Resolve(ctx context.Context, ref imageref.Ref, credentials []di
 
 // Connect starts to connect to a reference's registry. If that fails, the next Resolve says why.
 func (c *Client) Connect(ctx context.Context, ref imageref.Ref) {
-	host, repository := split(ref)
-	go func() {
-		_, _ = c.open(ctx, distribution.Access{Host: host, Path: repository}, distribution.Credential{})
-	}()
+	const firstRequests = 8 // after the manifest, an export looks for five kinds of attachment and asks for its first blobs
+	host, _ := split(ref)
+	c.registries.Preconnect(ctx, host, firstRequests)
 }
 
 // ResolveAtOrigin is Resolve with no mirrors.
