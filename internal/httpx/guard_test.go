@@ -2,6 +2,7 @@ package httpx
 
 import (
 	"errors"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -38,4 +39,13 @@ func TestProxyIsNotAskedForSuchAnAddressEither(t *testing.T) {
 	}
 	assert.Equal(t, ForbiddenAddress, fault.ReasonOf(send("https://169.254.169.254/v2/")))
 	assert.ErrorIs(t, send("https://registry.test/v2/"), errPassedOn)
+}
+
+func TestTheBodyOfARefusedRequestIsClosed(t *testing.T) {
+	body, sender := io.Pipe()
+	_, err := (&stallTransport{next: deadEnd{}}).RoundTrip(httptest.NewRequest(http.MethodPut, "https://169.254.169.254/", body)) //nolint:bodyclose // there is no response
+	assert.Equal(t, ForbiddenAddress, fault.ReasonOf(err))
+	_ = sender.Close()
+	_, err = body.Read(nil)
+	assert.ErrorIs(t, err, io.ErrClosedPipe, "whoever writes the body would wait for ever")
 }

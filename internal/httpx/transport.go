@@ -96,6 +96,9 @@ type stallTransport struct {
 
 func (t *stallTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	if err := checkHost(request.URL.Hostname()); err != nil { // behind a proxy, the dialer never sees it
+		if request.Body != nil {
+			_ = request.Body.Close() // as a RoundTripper must
+		}
 		return nil, err
 	}
 	ctx, cancel := context.WithCancelCause(request.Context())
