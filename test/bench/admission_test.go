@@ -26,7 +26,7 @@ const (
 )
 
 // BenchmarkAdmission times the creation of pods in two namespaces: one is under Enforce, and the
-// other calls a webhook that does nothing.
+// other calls a webhook that does nothing. A third shows what our entries cost the API server alone.
 func BenchmarkAdmission(b *testing.B) {
 	const images, warmUp, rounds = 10_000, 200, 2000
 	c := cluster.Client(b)
@@ -55,6 +55,17 @@ func BenchmarkAdmission(b *testing.B) {
 		}
 	}
 	report(at("median", 50, 1.15), at("p99", 99, 0))
+
+	copied := cluster.NewNamespace(b)
+	copyEntriesToIdleWebhook(b, c, copied, enforceEntry, recordEntry)
+	floor := func() time.Duration { return pods.create(copied) }
+	kubetest.Eventually(b, "the copies are called", func() bool { return floor() > 0 && webhookCalls(b)[copyPrefix+recordEntry] > 0 })
+	interleave(warmUp, floor, peer)
+	floorTook, peerTook := interleave(rounds, floor, peer)
+	report(figure{
+		name: "create a pod with the idle webhook behind our entries, median", unit: "ms",
+		ours: floorTook.percentile(50, time.Millisecond), peer: peerTook.percentile(50, time.Millisecond),
+	})
 }
 
 // podMaker makes pods that are never scheduled. Each has two images that no pod before it had, so

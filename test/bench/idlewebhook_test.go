@@ -7,11 +7,17 @@ import (
 	"fmt"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	certutil "k8s.io/client-go/util/cert"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/test/cluster"
 )
 
@@ -19,6 +25,8 @@ const (
 	idleImage = "system.test/idlewebhook:dev"
 	// idleEntry is the name under which the API server knows the webhook.
 	idleEntry = "idle.bench.test"
+	// copyPrefix starts the name of a copy of one of our entries.
+	copyPrefix = "copy."
 )
 
 // startIdleWebhook has the API server call ./idlewebhook, in a pod behind a Service, for each new
@@ -35,6 +43,22 @@ func startIdleWebhook(b *testing.B, watched string) {
 	b.Cleanup(func() { cluster.Kubectl(b, "delete", "validatingwebhookconfiguration/idle", "--ignore-not-found") })
 	cluster.Apply(b, fmt.Sprintf(idleManifests, home, watched, idleImage, idleEntry, encode(certificate), encode(key)))
 	cluster.Kubectl(b, "wait", "--for=condition=Ready", "pod/idle", "-n", home, "--timeout=3m")
+}
+
+// copyEntriesToIdleWebhook has the API server call the idle webhook for one namespace, just as it calls our entries of those names.
+func copyEntriesToIdleWebhook(b *testing.B, c client.Client, watched string, names ...string) {
+	var ours, idle admissionv1.ValidatingWebhookConfiguration
+	require.NoError(b, c.Get(b.Context(), client.ObjectKey{Name: kube.Name}, &ours))
+	require.NoError(b, c.Get(b.Context(), client.ObjectKey{Name: "idle"}, &idle))
+	for _, entry := range ours.Webhooks {
+		if slices.Contains(names, entry.Name) {
+			entry.Name, entry.ClientConfig = copyPrefix+entry.Name, idle.Webhooks[0].ClientConfig
+			entry.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: watched}}
+			idle.Webhooks = append(idle.Webhooks, entry)
+		}
+	}
+	require.Len(b, idle.Webhooks, 1+len(names))
+	require.NoError(b, c.Update(b.Context(), &idle))
 }
 
 const idleManifests = `
