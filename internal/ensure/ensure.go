@@ -139,7 +139,10 @@ func describeState(namespace string, image v1alpha1.ImageState) string {
 
 func imagesIn(request *v1alpha1.ImageRequest, state v1alpha1.BackupState) (lines []string) {
 	for _, image := range request.Status.Images {
-		if line := describeState(request.Namespace, image); image.State == state && !slices.Contains(lines, line) {
+		if image.State != state {
+			continue
+		}
+		if line := describeState(request.Namespace, image); !slices.Contains(lines, line) {
 			lines = append(lines, line)
 		}
 	}

@@ -1,7 +1,6 @@
 package schedule
 
 import (
-	"fmt"
 	"strings"
 	"time"
 	_ "time/tzdata" // the manager's image has no time zone files
@@ -21,12 +20,10 @@ type calendar struct {
 func parseCalendar(spec *v1alpha1.ExportScheduleSpec, now time.Time) (calendar, *work.Fault) {
 	zone, err := time.LoadLocation(spec.TimeZone)
 	if err != nil || zone == time.Local {
-		return calendar{}, &work.Fault{Reason: "UnknownTimeZone", Message: fmt.Sprintf(
-			"spec.timeZone %q is not in the tz database. Give a name such as Europe/Berlin or UTC.", spec.TimeZone)}
+		return calendar{}, faultf("UnknownTimeZone", "spec.timeZone %q is not in the tz database. Give a name such as Europe/Berlin or UTC.", spec.TimeZone)
 	}
 	invalid := func(why string) (calendar, *work.Fault) {
-		return calendar{}, &work.Fault{Reason: "InvalidSchedule", Message: fmt.Sprintf(
-			`spec.schedule %q is invalid: %s. Give five cron fields, as in "0 2 * * *".`, spec.Schedule, why)}
+		return calendar{}, faultf("InvalidSchedule", `spec.schedule %q is invalid: %s. Give five cron fields, as in "0 2 * * *".`, spec.Schedule, why)
 	}
 	if strings.Contains(spec.Schedule, "TZ=") { // the parser can panic on it
 		return invalid("the time zone belongs in spec.timeZone")
