@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/x509"
 	"net/http"
+	"net/http/httptrace"
 	"sync"
 	"time"
 
@@ -56,7 +57,13 @@ func (c *Client) Preconnect(ctx context.Context, host string, connections int) {
 		return // the scheme is not known yet
 	}
 	for range connections - 1 {
-		go func() { _, _ = newRegistry(c, host).ping(ctx, "https") }()
+		// net/http finishes and keeps the connection of a cancelled request. Sending one would use up a rate limit.
+		ctx, cancel := context.WithCancel(ctx)
+		ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{ConnectStart: func(_, _ string) { cancel() }})
+		go func() {
+			defer cancel()
+			_, _ = newRegistry(c, host).ping(ctx, "https")
+		}()
 	}
 }
 

@@ -42,11 +42,11 @@ type registry struct {
 }
 
 func newRegistry(c *Client, host string) *registry {
-	r := &registry{host: host, base: url.URL{Host: host, Path: "/v2/"}, plainHTTP: c.PlainHTTP(host), transport: c.Transport, maxWait: c.MaxWait}
+	base := url.URL{Host: host, Path: "/v2/"}
 	if host == "docker.io" || host == "index.docker.io" {
-		r.base.Host = "registry-1.docker.io"
+		base.Host = "registry-1.docker.io"
 	}
-	return r
+	return &registry{host: host, base: base, plainHTTP: c.PlainHTTP(host), transport: c.Transport, maxWait: c.MaxWait}
 }
 
 func connect(ctx context.Context, c *Client, host string) (*registry, error) {

@@ -1,11 +1,11 @@
 package source_test
 
 import (
+	"crypto/tls"
 	"crypto/x509"
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -18,14 +18,17 @@ import (
 )
 
 func TestConnectOpensConnectionsForAnExportsFirstRequests(t *testing.T) {
-	var connections atomic.Int32
-	var answering sync.RWMutex // as in a distant registry, no answer frees a connection for the next request
+	var connections, requests atomic.Int32
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		answering.RLock()
-		defer answering.RUnlock()
-		assert.Empty(t, r.Header.Get("Authorization"))
+		requests.Add(1)
 		serveIndex(w, r)
 	}))
+	// As with a distant registry, all connections are begun before the first is ready.
+	begun := make(chan struct{})
+	server.TLS = &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		<-begun
+		return nil, nil
+	}}
 	server.Config.ConnState = func(_ net.Conn, state http.ConnState) {
 		if state == http.StateNew {
 			connections.Add(1)
@@ -37,11 +40,11 @@ func TestConnectOpensConnectionsForAnExportsFirstRequests(t *testing.T) {
 	roots.AddCert(server.Certificate())
 	client := source.NewClient(distribution.Options{Roots: roots})
 
-	answering.Lock()
 	client.Connect(t.Context(), appAt(server))
 	assert.Eventually(t, func() bool { return connections.Load() == 8 }, time.Minute, time.Millisecond)
-	answering.Unlock()
+	close(begun)
 	_, err := client.Resolve(t.Context(), appAt(server), nil)
 	require.NoError(t, err)
 	assert.EqualValues(t, 8, connections.Load())
+	assert.EqualValues(t, 2, requests.Load(), "only the ping and the manifest count towards a rate limit")
 }
