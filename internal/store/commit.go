@@ -69,8 +69,8 @@ type commit struct {
 	hold     Hold
 	contents Contents
 
-	// isNew is set if the store lacks the top manifest, so that nothing can point to it yet. A release mark that a
-	// prune has left behind then needs no cancelling, since the links will be newer.
+	// isNew is set if the top manifest was found missing under this lease. It and its links are then written without
+	// a look at them. A release mark needs no cancelling either, since the links will be newer.
 	isNew bool
 	// addsLink is set if the top manifest's link, or its entry in the tag's history, is missing.
 	addsLink bool
@@ -148,7 +148,7 @@ func (c *commit) findRecords(ctx context.Context) (err error) {
 // image. Release marks are cancelled once the hold exists, so that a later loss does not look like a
 // release. For an image that is already held, it writes neither.
 func (c *commit) write(ctx context.Context, check, putHold func() error) error {
-	// A new image has no records to find, so its check can run beside its first writes.
+	// A new image needs no look at its records, so its check can run beside its first writes.
 	mayLink := func() error { return atOnce(check, func() error { return c.putNotice(ctx) }) }
 	if !c.isNew {
 		if err := atOnce(check, func() error { return c.findRecords(ctx) }); err != nil {
