@@ -33,7 +33,7 @@ func (f *fixture) failPull(pod *corev1.Pod) {
 		for i, c := range pod.Spec.Containers {
 			state := corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
 			if i == 0 {
-				state = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull", Message: "cannot pull " + c.Image}}
+				state = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff", Message: "cannot pull " + c.Image}}
 			}
 			pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{Name: c.Name, State: state})
 		}

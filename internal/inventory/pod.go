@@ -117,6 +117,8 @@ type ContainerImage struct {
 	SideLoaded bool
 	// FailingToPull is true while the node cannot pull this image.
 	FailingToPull bool
+	// BackingOff is true if the node has also put off another pull.
+	BackingOff bool
 
 	// statusCurrent is true once the container's status is known to be about this image. After the image
 	// is changed, the status goes on describing the earlier one for a while.
@@ -233,6 +235,7 @@ func (c *ContainerImage) readStatus(status *corev1.ContainerStatus, source *core
 	c.throttled = Throttled(waiting, last != nil && last.throttled)
 	// Just after a rescue the failure is still that of the original image, so it must name the ticket.
 	c.FailingToPull = PullFailed(waiting) && !c.throttled && strings.Contains(waiting.Message, c.Ticket)
+	c.BackingOff = c.FailingToPull && waiting.Reason == "ImagePullBackOff"
 	if c.Err != nil {
 		return
 	}

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/opencontainers/go-digest"
 	"github.com/stretchr/testify/require"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -27,6 +29,7 @@ import (
 	"github.com/imagevault/imagevault/internal/imageref"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
+	"github.com/imagevault/imagevault/internal/layout"
 	"github.com/imagevault/imagevault/test/cluster"
 	"github.com/imagevault/imagevault/test/lab"
 )
@@ -38,12 +41,12 @@ func TestEveryNode(t *testing.T) {
 	nftables, doomed := added[0], added[1]
 	cluster.Kubectl(t, "taint", "node", string(nftables), "dedicated=tenant:NoSchedule")
 	cluster.Kubectl(t, "label", "node", string(doomed), "doomed=yes")
-	u, bucket := newUser(t), startGateway(t)
+	u, bucket, bucketName := newUser(t), startGateway(t), cluster.NewBucket(t)
 	const prefer = "store.job.affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution[0]."
-	cluster.Install(t, "store.s3.bucket="+cluster.NewBucket(t), "store.s3.endpoint="+bucket.url, "replicas=1", "policy.rescue=Public",
+	cluster.Install(t, "store.s3.bucket="+bucketName, "store.s3.endpoint="+bucket.url, "replicas=1", "policy.rescue=Public",
 		`nodeSelector.kubernetes\.io/hostname=`+string(cluster.FirstNode),
 		prefer+"weight=100", prefer+"preference.matchExpressions[0].key=doomed", prefer+"preference.matchExpressions[0].operator=Exists")
-	gone, unlucky, lateGone := u.exportAndDelete("gone"), u.exportAndDelete("unlucky"), u.exportAndDelete("late")
+	gone, lateGone := u.exportAndDelete("gone"), u.exportAndDelete("late")
 
 	u.step("without the node proxy, RescueReady names the nftables node", func(u *user) {
 		message := u.awaitRescueReason("PullFailed", "Node "+string(nftables)+" cannot pull")
@@ -67,14 +70,7 @@ func TestEveryNode(t *testing.T) {
 			u.awaitRunsCopy(pod, gone)
 		}
 	})
-	u.step("a rescue whose first pull fails is left to the kubelet's second", func(u *user) {
-		bucket.missing.Store(&unlucky.layer)
-		pod := u.startOn(cluster.FirstNode, unlucky.image)
-		u.awaitEvent("Failed", unlucky.layer)
-		bucket.missing.Store(nil)
-		require.Zero(u.t, u.awaitRunsCopy(pod, unlucky).Status.ContainerStatuses[0].RestartCount)
-		require.Empty(u.t, cluster.Kubectl(u.t, "get", "events", "-n", u.namespace, "--field-selector", "reason=RescueFailed", "-o", "name"))
-	})
+	u.step("a rescue is undone only if the copy keeps failing", func(u *user) { u.testFailingCopies(bucketName) })
 	u.step("RescueReady follows whether serve can read the store", func(u *user) {
 		began := time.Now()
 		bucket.refusing.Store(true)
@@ -131,8 +127,6 @@ type gateway struct {
 	refusing atomic.Bool
 	// stalled is part of a key. The next download of that is never answered, and resets this to nil.
 	stalled atomic.Pointer[string]
-	// missing is part of the keys that are not found.
-	missing atomic.Pointer[string]
 }
 
 func startGateway(t *testing.T) *gateway {
@@ -142,11 +136,6 @@ func startGateway(t *testing.T) *gateway {
 	host := serveToPods(t, func(w http.ResponseWriter, r *http.Request) {
 		if key := g.stalled.Load(); key != nil && r.Method == http.MethodGet && strings.Contains(r.URL.Path, *key) && g.stalled.CompareAndSwap(key, nil) {
 			<-t.Context().Done()
-			return
-		}
-		if key := g.missing.Load(); key != nil && strings.Contains(r.URL.Path, *key) {
-			w.Header().Set("X-Amz-Request-Id", "injected") // without it, the answer is taken for a gateway's and retried
-			w.WriteHeader(http.StatusNotFound)
 			return
 		}
 		if g.refusing.Load() {
@@ -182,6 +171,24 @@ func (u *user) awaitRunsCopy(pod *corev1.Pod, of onlyStored) *corev1.Pod {
 		statuses := pod.Status.ContainerStatuses
 		return copied.MatchString(pod.Spec.Containers[0].Image) && len(statuses) > 0 && statuses[0].State.Running != nil
 	})
+}
+
+// testFailingCopies takes a layer of two images out of the bucket, and puts one back once its pull has failed.
+func (u *user) testFailingCopies(bucket string) {
+	unlucky, broken := u.exportAndDelete("unlucky"), u.exportAndDelete("broken")
+	layerOf := func(image onlyStored) string {
+		return path.Join("s3", bucket, layout.Blob(digest.NewDigestFromEncoded(digest.SHA256, image.layer)))
+	}
+	aside := path.Join("s3", bucket, "aside")
+	cluster.MC(u.t, "mv", layerOf(unlucky), aside)
+	cluster.MC(u.t, "rm", layerOf(broken))
+	recovering, failing := u.startOn(cluster.FirstNode, unlucky.image), u.startOn(cluster.FirstNode, broken.image)
+	u.awaitEvent("Failed", unlucky.layer)
+	cluster.MC(u.t, "mv", aside, layerOf(unlucky))
+
+	u.awaitEvent("RescueFailed", broken.image)
+	require.NoError(u.t, u.Delete(u.t.Context(), failing))
+	require.Zero(u.t, u.awaitRunsCopy(recovering, unlucky).Status.ContainerStatuses[0].RestartCount)
 }
 
 // awaitRescueReason returns the message of the default policy's RescueReady.

@@ -37,8 +37,7 @@ const (
 	// recheckInterval is how soon a pod that cannot pull is looked at again. That retries a failed patch, and
 	// notices an export, a changed policy or the end of a backoff.
 	recheckInterval = 2 * time.Second
-	// revertAfter leaves a copy that cannot be pulled to the kubelet's second try. The kubelet makes that up to 15 seconds
-	// after the first, and may report the first only then. Reverting at once would kill the container as it starts.
+	// revertAfter ends between two of the kubelet's pulls, since it reports a back-off as late as when it pulls again.
 	revertAfter = 16 * time.Second
 	// repeatInterval is how often the same refusal, or a pod's failing patch, is reported again.
 	repeatInterval = 30 * time.Minute
@@ -91,8 +90,8 @@ type reconciler struct {
 	metrics metrics
 	// backoff delays the next rescue of a container that could not pull the stored copy either.
 	backoff *flowcontrol.Backoff
-	// failingSince has the time at which each container was first seen unable to pull its stored copy.
-	failingSince *cache.Expiring
+	// backedOffAt has the time at which each container was first seen backing off from its stored copy.
+	backedOffAt *cache.Expiring
 	// reported holds the refusals and failures of the last repeatInterval.
 	reported *cache.LRUExpireCache
 }
@@ -103,7 +102,7 @@ func newReconciler(c *canary, events events.EventRecorder, metrics metrics) *rec
 	backoff.Clock = c.cluster.Clock
 	return &reconciler{
 		cluster: c.cluster, client: c.client, live: c.live, canary: c, events: events, metrics: metrics,
-		backoff: backoff, failingSince: cache.NewExpiringWithClock(c.cluster.Clock), reported: cache.NewLRUExpireCacheWithClock(4096, c.cluster.Clock),
+		backoff: backoff, backedOffAt: cache.NewExpiringWithClock(c.cluster.Clock), reported: cache.NewLRUExpireCacheWithClock(4096, c.cluster.Clock),
 	}
 }
 
@@ -208,15 +207,17 @@ func (r *reconciler) useCopy(ctx context.Context, pod *inventory.Pod, image inve
 	return nil
 }
 
-// keepsFailing reports whether a container has been unable to pull its stored copy for revertAfter.
+// keepsFailing reports whether to give up on a container's stored copy. The status shows the last failure all through
+// the next pull, and a revert would kill the container that this pull starts. So one failure is not enough.
 func (r *reconciler) keepsFailing(pod *inventory.Pod, image inventory.ContainerImage, now time.Time) bool {
 	key := containerKey(pod, image) + image.Ticket
-	since, seen := r.failingSince.Get(key)
-	if !seen {
-		r.failingSince.Set(key, now, time.Minute) // a container that recovers and fails later starts afresh
-		return false
+	if since, seen := r.backedOffAt.Get(key); seen {
+		return now.Sub(since.(time.Time)) >= revertAfter
 	}
-	return now.Sub(since.(time.Time)) >= revertAfter
+	if image.BackingOff {
+		r.backedOffAt.Set(key, now, time.Minute) // a container that recovers and fails later starts afresh
+	}
+	return false
 }
 
 // revert points a container that cannot pull the stored copy back at its own image.
@@ -231,7 +232,7 @@ func (r *reconciler) revert(ctx context.Context, pod *inventory.Pod, image inven
 	r.metrics.failed.Inc()
 	ctrl.LoggerFrom(ctx).Info("Reverted a rescue that failed", "container", image.Container, "image", image.Original())
 	kube.Event(r.events, pod.Reference(), corev1.EventTypeWarning, "RescueFailed",
-		fmt.Sprintf("Container %s cannot pull the stored copy either, so it is back on %s. See the policy's condition RescueReady.", image.Container, image.Original()))
+		fmt.Sprintf("Container %s cannot pull the stored copy either, so it is back on %s. The pod's Failed events give the cause.", image.Container, image.Original()))
 	return nil
 }
 

@@ -28,10 +28,12 @@ import (
 type failingNode struct {
 	client.Client
 	cluster inventory.Static
+	// reason is why the container waits.
+	reason string
 }
 
 func (n failingNode) setImage(image string) {
-	waiting := &corev1.ContainerStateWaiting{Reason: "ErrImagePull", Message: "cannot pull " + image}
+	waiting := &corev1.ContainerStateWaiting{Reason: n.reason, Message: "cannot pull " + image}
 	n.cluster.Add(n.cluster.Inventory.Summarise(&corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "app"},
 		Spec:       corev1.PodSpec{Containers: []corev1.Container{{Image: image}}},
@@ -85,7 +87,7 @@ func TestAPodIsRescuedFromAStoreThatIsServedAndMayGiveItTheImage(t *testing.T) {
 			Status: v1alpha1.ClusterImageStatus{Phase: v1alpha1.PhaseExported, Digest: "sha256:" + strings.Repeat("a", 64)},
 		})
 	}
-	failingNode{cluster: cluster}.setImage(image)
+	failingNode{cluster: cluster, reason: "ErrImagePull"}.setImage(image)
 	pod := cluster.Inventory.Pod(client.ObjectKey{Namespace: "shop", Name: "app"})
 	copied, _ := (&reconciler{cluster: cluster.Inventory}).storedCopy(pod, pod.Images[0], make([]byte, ticket.MinKeyBytes))
 	signed, _ := ticket.Read(cluster.Inventory.Parse(copied).Ticket)
@@ -93,26 +95,29 @@ func TestAPodIsRescuedFromAStoreThatIsServedAndMayGiveItTheImage(t *testing.T) {
 }
 
 func TestWhatAPodThatCannotPullGetsOverTime(t *testing.T) {
+	const failed, backOff = "ErrImagePull", "ImagePullBackOff"
 	type step struct {
 		after time.Duration
 		// event is the reason of the event, if any.
 		event string
 	}
-	// fails is a rescue that is undone, but not before the kubelet has tried the copy again.
+	// fails is a rescue that is undone, but not while the kubelet may be trying the copy again.
 	fails := []step{{0, "Rescued"}, {0, ""}, {15 * time.Second, ""}, {time.Second, "RescueFailed"}}
 	backingOff := fails
-	for _, seconds := range []time.Duration{30, 60, 120, 240, 480, 600, 600} {
-		backingOff = slices.Concat(backingOff, []step{{(seconds - 1) * time.Second, ""}, {time.Second, "Rescued"}}, fails[1:])
+	for _, seconds := range []int{30, 60, 120, 240, 480, 600, 600} {
+		backingOff = slices.Concat(backingOff, []step{{time.Duration(seconds-1) * time.Second, ""}, {time.Second, "Rescued"}}, fails[1:])
 	}
 	for name, c := range map[string]struct {
 		public bool
+		reason string
 		steps  []step
 	}{
-		"a refusal is repeated each half hour": {false, []step{{0, "NotRescued"}, {30 * time.Minute, ""}, {time.Second, "NotRescued"}}},
-		"the backoff doubles to ten minutes":   {true, backingOff},
-		"a valid ticket that fails is undone":  {true, []step{{0, "Rescued"}, {2*time.Hour - time.Minute, ""}, {16 * time.Second, "RescueFailed"}}},
-		"a failure of long ago does not count": {true, []step{{0, "Rescued"}, {0, ""}, {time.Hour, ""}, {16 * time.Second, "RescueFailed"}}},
-		"an expired ticket is renewed":         {true, []step{{0, "Rescued"}, {2*time.Hour + time.Minute, "Rescued"}}},
+		"a refusal is repeated each half hour": {false, failed, []step{{0, "NotRescued"}, {30 * time.Minute, ""}, {time.Second, "NotRescued"}}},
+		"the backoff doubles to ten minutes":   {true, backOff, backingOff},
+		"a valid ticket that fails is undone":  {true, backOff, []step{{0, "Rescued"}, {2*time.Hour - time.Minute, ""}, {16 * time.Second, "RescueFailed"}}},
+		"a failure of long ago does not count": {true, backOff, []step{{0, "Rescued"}, {0, ""}, {time.Hour, ""}, {16 * time.Second, "RescueFailed"}}},
+		"a slow second pull is left to finish": {true, failed, []step{{0, "Rescued"}, {0, ""}, {30 * time.Second, ""}, {time.Hour, ""}}},
+		"an expired ticket is renewed":         {true, failed, []step{{0, "Rescued"}, {2*time.Hour + time.Minute, "Rescued"}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			const image = "a.test/app:1"
@@ -125,7 +130,7 @@ func TestWhatAPodThatCannotPullGetsOverTime(t *testing.T) {
 				Status: v1alpha1.ClusterImageStatus{Phase: v1alpha1.PhaseExported, Digest: "sha256:" + strings.Repeat("a", 64), Public: c.public},
 			})
 			addServe(cluster, ticket.DefaultStore, corev1.ConditionTrue)
-			node := failingNode{cluster: cluster}
+			node := failingNode{cluster: cluster, reason: c.reason}
 			node.setImage(image)
 			sent := events.NewFakeRecorder(10)
 			r := newReconciler(&canary{cluster: cluster.Inventory, client: node}, sent, newMetrics(nil))
