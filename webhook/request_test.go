@@ -2,6 +2,7 @@ package webhook
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
@@ -28,7 +30,19 @@ import (
 	"github.com/imagevault/imagevault/internal/webhookconfig"
 	"github.com/imagevault/imagevault/test/lab"
 	"github.com/imagevault/imagevault/webhook/internal/admission"
+	"github.com/imagevault/imagevault/webhook/internal/capture"
+	"github.com/imagevault/imagevault/webhook/internal/request"
 )
+
+// addRequest asks for the image registry.test/NAME:1.
+func (f *fixture) addRequest(namespace, name string) *v1alpha1.ImageRequest {
+	request := &v1alpha1.ImageRequest{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name},
+		Spec:       v1alpha1.ImageRequestSpec{Images: []v1alpha1.RequestedImage{{Image: "registry.test/" + name + ":1"}}},
+	}
+	f.Add(f.t, request)
+	return request
+}
 
 // laggingWatch delivers no news of ClusterImages while its mutex is locked.
 type laggingWatch struct {
@@ -77,11 +91,7 @@ func TestARequestIsReadyOnlyOnceTheAnsweringReplicaAdmits(t *testing.T) {
 	f.endpoint = f.endpoint.AtAnotherPort(t) // no call reaches the leader
 	f.start()
 
-	request := &v1alpha1.ImageRequest{
-		ObjectMeta: metav1.ObjectMeta{Namespace: f.namespace, Name: "app"},
-		Spec:       v1alpha1.ImageRequestSpec{Images: []v1alpha1.RequestedImage{{Image: "registry.test/app:1"}}},
-	}
-	f.Add(t, request)
+	request := f.addRequest(f.namespace, "app")
 	f.export("registry.test/app:1")
 	waiting := kubetest.Await(t, f, request, func(request *v1alpha1.ImageRequest) bool {
 		return request.Answered() || strings.Contains(kube.Ready(request.Status.Conditions).Message, webhookconfig.ProbeBehind)
@@ -96,6 +106,55 @@ func TestARequestIsReadyOnlyOnceTheAnsweringReplicaAdmits(t *testing.T) {
 
 	answered.Spec.Images[0].Image = "registry.test/other:1"
 	assert.ErrorContains(t, f.Update(t.Context(), answered), "the spec cannot be changed")
+}
+
+func TestANamespaceHasTwentyRequestsWorkedOnAtATime(t *testing.T) {
+	f := newFixture(t)
+	f.addPolicy("all", v1alpha1.ImagePolicySpec{Mode: v1alpha1.ModeWarn})
+	var requests []*v1alpha1.ImageRequest
+	for i := range 21 {
+		requests = append(requests, f.addRequest(f.namespace, fmt.Sprintf("app%02d", i)))
+	}
+	isStarted := func(request *v1alpha1.ImageRequest) bool { return len(request.Status.Images) > 0 }
+	kubetest.Await(t, f, requests[19], isStarted)
+	kubetest.Await(t, f, f.addRequest(f.Namespace(t, nil), "neighbour"), isStarted)
+	assert.NotContains(t, f.recorded(), "registry.test/app20:1")
+
+	f.export("registry.test/app00:1")
+	kubetest.Await(t, f, requests[20], isStarted)
+}
+
+// clockAhead runs at the real speed, so the controller's timers agree with it.
+type clockAhead struct {
+	clock.RealClock
+	by time.Duration
+}
+
+func (c clockAhead) Now() time.Time                  { return time.Now().Add(c.by) }
+func (c clockAhead) Since(t time.Time) time.Duration { return c.Now().Sub(t) }
+
+func TestRequestsAreDeletedAfterHalfAnHour(t *testing.T) {
+	f := newFixture(t)
+	f.addPolicy("all", v1alpha1.ImagePolicySpec{Mode: v1alpha1.ModeWarn})
+	answered, waiting := f.addRequest(f.namespace, "answered"), f.addRequest(f.namespace, "waiting")
+	f.export("registry.test/answered:1")
+	kubetest.Await(t, f, answered, (*v1alpha1.ImageRequest).Answered)
+	f.stop()
+
+	later := clockAhead{by: 30*time.Minute - time.Since(answered.CreationTimestamp.Time) - 2*time.Second}
+	f.Run(t, f.own, f.endpoint.NewServer(), func(ctx context.Context, mgr ctrl.Manager) error {
+		watch, err := inventory.NewWatch(ctx, mgr, inventory.Installation{OwnNamespace: f.own}, later)
+		require.NoError(t, err)
+		recorder, err := capture.Setup(mgr, watch)
+		require.NoError(t, err)
+		return request.Setup(mgr, watch, recorder)
+	})
+	for _, each := range []*v1alpha1.ImageRequest{answered, waiting} {
+		kubetest.Eventually(t, each.Name+" is deleted", func() bool {
+			return apierrors.IsNotFound(f.Get(t.Context(), client.ObjectKeyFromObject(each), &v1alpha1.ImageRequest{}))
+		})
+		assert.GreaterOrEqual(t, later.Since(each.CreationTimestamp.Time), 30*time.Minute, each.Name)
+	}
 }
 
 func TestTheManagerWorksUntilTheTenantsCRDsArrive(t *testing.T) {
@@ -118,8 +177,7 @@ func TestTheManagerWorksUntilTheTenantsCRDsArrive(t *testing.T) {
 	}})
 	require.NoError(t, err)
 	name := metav1.ObjectMeta{Namespace: f.namespace, Name: v1alpha1.ImageReportName}
-	request := &v1alpha1.ImageRequest{ObjectMeta: name, Spec: v1alpha1.ImageRequestSpec{Images: []v1alpha1.RequestedImage{{Image: "registry.test/app:1"}}}}
-	f.Add(t, request)
+	request := f.addRequest(f.namespace, "app")
 	assert.Equal(t, v1alpha1.ReasonAdmitted, kube.Ready(kubetest.Await(t, f, request, (*v1alpha1.ImageRequest).Answered).Status.Conditions).Reason)
 	kubetest.Await(t, f, &v1alpha1.ImageReport{ObjectMeta: name}, func(report *v1alpha1.ImageReport) bool { return report.Summary.Exported == 1 })
 }

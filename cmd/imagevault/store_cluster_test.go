@@ -101,6 +101,24 @@ func TestImageStoreFlagTakesSettingsKeysAndCAFromTheCluster(t *testing.T) {
 	assert.ErrorContains(t, err, "set TO_AWS_ACCESS_KEY_ID")
 }
 
+func TestImageStoreFlagOpensAnAzureStore(t *testing.T) {
+	in := newInstallation(t)
+	isolate(t)
+	image, own, server := exportedImage(t), in.manager.Namespace, lab.StartAzurite(t)
+	spec := &v1alpha1.AzureStore{Account: "tester", Container: server.NewContainer(t), Prefix: "prod", Endpoint: server.Endpoint, SecretName: "keys"}
+	in.Add(t,
+		&v1alpha1.ImageStore{
+			ObjectMeta: metav1.ObjectMeta{Name: "azure", Annotations: map[string]string{"meta.helm.sh/release-namespace": own}},
+			Spec:       v1alpha1.ImageStoreSpec{Azure: spec},
+		},
+		&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: own, Name: "keys"}, StringData: map[string]string{"AZURE_STORAGE_KEY": lab.AzureKey}})
+	succeed(t, "copy", "--kubeconfig", in.kubeconfig, "--context", "production", "--to-imagestore", "azure")
+
+	t.Setenv("AZURE_STORAGE_KEY", lab.AzureKey)
+	stdout, _ := succeed(t, "list", "--store", "azure://tester/"+spec.Container+"/prod", "--azure-endpoint", server.Endpoint)
+	assert.Contains(t, stdout, image)
+}
+
 func TestS3ProfileGivesKeysRegionAndEndpoint(t *testing.T) {
 	isolate(t)
 	image, location := exportedImage(t), "s3://"+objectStore(t).NewBucket(t)

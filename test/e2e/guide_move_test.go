@@ -68,6 +68,7 @@ func TestGuideMove(t *testing.T) {
 	defer endObservers()
 
 	g.run("Add a replica")
+	assert.Regexp(t, `REPLICATION.*\n.* CaughtUp `, cluster.Kubectl(t, "get", "imagestore/new", "-o", "wide"))
 	g.run("Switch")
 	g.run("Retire the old store")
 	g.run("Rotate the store's keys")
