@@ -11,8 +11,10 @@ import (
 	"github.com/imagevault/imagevault/internal/work"
 )
 
-// Verified records that every byte of the stored copy matched its digest.
-func Verified(image *v1alpha1.ClusterImage, now time.Time) {
+// Verified records that every byte of the image's copy in the store matched its digest.
+func Verified(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, now time.Time) {
+	// After a move the status may still name the previous store, and StoreSeen would take the time for that copy's.
+	image.Status.StoreID = store.Status.ID
 	image.Status.VerifiedAt = at(now)
 	setDisplaySize(&image.Status)
 }

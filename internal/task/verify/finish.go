@@ -33,7 +33,7 @@ func (Task) Finish(ctx context.Context, s *task.Store, outcome *jobs.Outcome) er
 			case verdict == work.Damaged:
 				imagestate.Damaged(image, faultOn(outcome, findings, index).Message, s.Now)
 			default:
-				imagestate.Verified(image, s.Now)
+				imagestate.Verified(image, s.ImageStore, s.Now)
 			}
 			return nil
 		})
