@@ -29,7 +29,10 @@ func TestGuideMove(t *testing.T) {
 	lost, digest := u.pushRunnable("lost")
 	admit := func(ctx context.Context) error { return u.Create(ctx, u.newIdlePod(lost), client.DryRunAll) }
 	kubetest.Eventually(t, "the policy denies an image without a backup", func() bool { return admit(t.Context()) != nil })
-	kubetest.Eventually(t, "the image is backed up", func() bool { return u.Create(t.Context(), u.newIdlePod(lost)) == nil })
+	// The manager would find its own image and the pause image later, perhaps between catching up and switching.
+	kubetest.Eventually(t, "the images are backed up", func() bool {
+		return u.Create(t.Context(), u.newIdlePod(lost, cluster.Image, cluster.PauseImage)) == nil
+	})
 	snapshot := &v1alpha1.ClusterImageExport{
 		ObjectMeta: metav1.ObjectMeta{Name: "before"},
 		Spec:       v1alpha1.ClusterImageExportSpec{Namespaces: []v1alpha1.NamespaceName{v1alpha1.NamespaceName(u.namespace)}},
