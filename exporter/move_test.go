@@ -8,13 +8,17 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imagestate"
+	"github.com/imagevault/imagevault/internal/jobs"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
+	"github.com/imagevault/imagevault/internal/work"
+	"github.com/imagevault/imagevault/test/wire"
 )
 
 func (v *volumes) pointAt(claim string) {
@@ -62,6 +66,47 @@ func TestMoveToAReplicaKeepsOnlyWhatItHasGreen(t *testing.T) {
 	})
 	assert.False(t, v.has("second", early))
 	assert.True(t, v.has("first", early))
+}
+
+func TestAVerificationOfThePreviousLocationDoesNotCountForTheNewOne(t *testing.T) {
+	f := newReadyFixture(t, nil)
+	image := f.addExported("registry.test/app:1")
+	f.requestRound("now")
+	previous := f.nextJob(wire.CheckContent)
+	podIn := func(state corev1.ContainerState) corev1.PodStatus {
+		return corev1.PodStatus{Phase: corev1.PodRunning, ContainerStatuses: []corev1.ContainerStatus{{Name: jobs.ContainerName, State: state}}}
+	}
+	previous.run(podIn(corev1.ContainerState{Running: &corev1.ContainerStateRunning{}})) // or else new settings would stop it
+	f.editStore(func(spec *v1alpha1.ImageStoreSpec) { spec.S3.Bucket = "second" })
+	probe := f.nextJob(wire.Probe)
+
+	// The next manager sees both Jobs end in one reconcile.
+	f.stop()
+	replica := &v1alpha1.ImageStore{ObjectMeta: metav1.ObjectMeta{Name: "second"}, Spec: *f.store.Spec.DeepCopy()}
+	replica.Spec.ReplicaOf, replica.Spec.S3.Bucket, replica.Spec.Suspend = f.store.Name, "second", true
+	f.Add(t, replica)
+	kubetest.EditStatus(t, f, replica, func(replica *v1alpha1.ImageStore) {
+		replica.Status.ID = "second-store"
+		replica.Status.Replication = v1alpha1.ReplicationStatus{
+			Source: f.store.Name, SourceID: previous.order.StoreID, LastSyncTime: &metav1.Time{Time: time.Now().Add(time.Second)},
+		}
+	})
+	reported := func(report wire.Report) corev1.PodStatus {
+		message, err := report.Encode()
+		require.NoError(t, err)
+		return podIn(corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Message: string(message)}})
+	}
+	probe.run(reported(wire.Report{StoreID: "second-store"}))
+	kubetest.EditStatus(t, f, &corev1.Pod{ObjectMeta: f.named(previous.Name)}, func(pod *corev1.Pod) {
+		pod.Status = reported(wire.Report{StoreID: previous.order.StoreID, Verification: &work.Verification{Verdicts: "s", HashedBytes: 42}})
+	})
+	f.start()
+	previous.awaitRemoval()
+
+	moved := kubetest.Await(t, f, image, func(image *v1alpha1.ClusterImage) bool { return image.Status.StoreID == "second-store" })
+	require.Equal(t, v1alpha1.PhaseExported, moved.Status.Phase)
+	require.Nil(t, moved.Status.VerifiedAt)
+	assert.Equal(t, "second-store", f.nextJob(wire.CheckContent).order.StoreID)
 }
 
 func TestRepointedStoreNamesWhereItsImagesStayedAndCanFetchThem(t *testing.T) {

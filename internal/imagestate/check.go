@@ -13,7 +13,7 @@ import (
 
 // Verified records that every byte of the image's copy in the store matched its digest.
 func Verified(image *v1alpha1.ClusterImage, store *v1alpha1.ImageStore, now time.Time) {
-	// After a move the status may still name the previous store, and StoreSeen would take the time for that copy's.
+	// After a move the status may still name the previous store, and StoreSeen would then discard this time.
 	image.Status.StoreID = store.Status.ID
 	image.Status.VerifiedAt = at(now)
 	setDisplaySize(&image.Status)

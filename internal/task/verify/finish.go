@@ -15,8 +15,8 @@ import (
 // Finish records what a Job found, first on its images and then in the round.
 func (Task) Finish(ctx context.Context, s *task.Store, outcome *jobs.Outcome) error {
 	round := s.Status.Verify.Current
-	if round == nil || round.Job != outcome.Name() {
-		return nil // it has been counted, or its store is gone
+	if round == nil || round.Job != outcome.Name() || s.Replaced {
+		return nil // it has been counted, or it read a store that has been replaced
 	}
 	if outcome.Kind() == snapshotCheck.Name {
 		return finishSnapshots(ctx, s, outcome)
