@@ -47,12 +47,13 @@ func TestFallback(t *testing.T) {
 	cluster.Stop(t, "system") // it has the pause image
 	added := cluster.AddNodes(t, cluster.NodeOptions{Containerd: 2, Proxy: "nftables"}, cluster.NodeOptions{})
 	for _, node := range added {
+		// Once the node has its fallback, the canary can pull the pause image at any moment.
+		require.Empty(t, node.Ctr(t, "images", "list", "--quiet"))
 		for _, registry := range []string{cluster.Registry, cluster.PrivateRegistry, "system.test"} {
 			dir := filepath.Join(cluster.Dir(t), "nodes", string(node), "certs.d", registry)
 			require.NoError(t, os.MkdirAll(dir, 0o700))
 			require.NoError(t, os.WriteFile(filepath.Join(dir, "hosts.toml"), fmt.Appendf(nil, fallbackFile, served.Host, registry), 0o600))
 		}
-		require.Empty(t, node.Ctr(t, "images", "list", "--quiet"))
 	}
 	node, withoutVolume := added[0], u.startOn(added[1], app) // only containerd 2 mounts image volumes
 
