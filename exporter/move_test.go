@@ -14,7 +14,6 @@ import (
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/imagestate"
-	"github.com/imagevault/imagevault/internal/jobs"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/internal/work"
@@ -73,10 +72,7 @@ func TestAVerificationOfThePreviousLocationDoesNotCountForTheNewOne(t *testing.T
 	image := f.addExported("registry.test/app:1")
 	f.requestRound("now")
 	previous := f.nextJob(wire.CheckContent)
-	podIn := func(state corev1.ContainerState) corev1.PodStatus {
-		return corev1.PodStatus{Phase: corev1.PodRunning, ContainerStatuses: []corev1.ContainerStatus{{Name: jobs.ContainerName, State: state}}}
-	}
-	previous.run(podIn(corev1.ContainerState{Running: &corev1.ContainerStateRunning{}})) // or else new settings would stop it
+	previous.run(ourContainer(corev1.ContainerState{Running: &corev1.ContainerStateRunning{}})) // or else new settings would stop it
 	f.editStore(func(spec *v1alpha1.ImageStoreSpec) { spec.S3.Bucket = "second" })
 	probe := f.nextJob(wire.Probe)
 
@@ -94,7 +90,7 @@ func TestAVerificationOfThePreviousLocationDoesNotCountForTheNewOne(t *testing.T
 	reported := func(report wire.Report) corev1.PodStatus {
 		message, err := report.Encode()
 		require.NoError(t, err)
-		return podIn(corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Message: string(message)}})
+		return ourContainer(corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Message: string(message)}})
 	}
 	probe.run(reported(wire.Report{StoreID: "second-store"}))
 	kubetest.EditStatus(t, f, &corev1.Pod{ObjectMeta: f.named(previous.Name)}, func(pod *corev1.Pod) {

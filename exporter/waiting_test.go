@@ -24,7 +24,6 @@ import (
 
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/backend"
-	"github.com/imagevault/imagevault/internal/jobs"
 	"github.com/imagevault/imagevault/internal/kubetest"
 	"github.com/imagevault/imagevault/test/wire"
 )
@@ -119,7 +118,7 @@ func TestImageSaysWhatItsJobWaitsFor(t *testing.T) {
 	j := f.nextJob(wire.Export)
 	require.Len(t, j.order.Images, 2)
 	j.Spec.Template.Spec.NodeName = f.addNode(output)
-	j.run(corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: jobs.ContainerName, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}})
+	j.run(ourContainer(corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}))
 	ctx, interrupt := context.WithCancel(t.Context())
 	var running sync.WaitGroup
 	defer running.Wait()
