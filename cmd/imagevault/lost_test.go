@@ -4,6 +4,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -82,15 +83,10 @@ func TestDamagedHoldIsNamedByItsImage(t *testing.T) {
 	}
 	succeed(t, "recover")
 	after, _ := succeed(t, "list")
-	assert.ElementsMatch(t, withoutLastColumn(before), withoutLastColumn(after))
-}
-
-func withoutLastColumn(table string) (rows []string) {
-	for row := range strings.Lines(table) {
-		fields := strings.Fields(row)
-		rows = append(rows, strings.Join(fields[:len(fields)-1], " "))
-	}
-	return rows
+	// A recovered hold has the time of its image's link, which can be a second before its own.
+	exported := regexp.MustCompile(`\d{4}-\S+Z`)
+	rows := func(table string) []string { return strings.Split(exported.ReplaceAllString(table, ""), "\n") }
+	assert.ElementsMatch(t, rows(before), rows(after))
 }
 
 func TestLostHoldsAreNamedKeptAndRecovered(t *testing.T) {
