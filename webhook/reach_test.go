@@ -1,7 +1,6 @@
 package webhook
 
 import (
-	"net"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -15,15 +14,8 @@ import (
 	"github.com/imagevault/imagevault/api/v1alpha1"
 	"github.com/imagevault/imagevault/internal/kube"
 	"github.com/imagevault/imagevault/internal/kubetest"
+	"github.com/imagevault/imagevault/test/lab"
 )
-
-// closedPort returns a port of loopback on which nothing listens.
-func closedPort(t *testing.T) int32 {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer listener.Close()
-	return int32(listener.Addr().(*net.TCPAddr).Port)
-}
 
 // awaitReachable returns the policy's Ready condition, once both are about its current spec.
 func (f *fixture) awaitReachable(policy *v1alpha1.ImagePolicy, want metav1.ConditionStatus) metav1.Condition {
@@ -48,7 +40,7 @@ func TestAPolicyFailsClosedOnlyOnceCallsArrive(t *testing.T) {
 	open := f.addPolicy("open", v1alpha1.ImagePolicySpec{PodSelector: only("open")})
 	assert.Equal(t, "InForce", f.awaitReachable(closed, metav1.ConditionTrue).Reason)
 
-	f.restartWith(func(options *Options) { options.Port, options.ListenPort = closedPort(t), 10250 })
+	f.restartWith(func(options *Options) { options.Port, options.ListenPort = lab.ReservePort(t), 10250 })
 	assert.Equal(t, "InForce", f.awaitReachable(open, metav1.ConditionFalse).Reason, "the pod watch does the work of Capture")
 	assert.Regexp(t, "refuses every pod.*TCP port 10250", f.awaitReachable(closed, metav1.ConditionFalse).Message)
 	f.awaitDenied(podOf("closed"), "failed calling webhook")

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"net/http/httptest"
 	"os"
 	"testing"
 	"time"
@@ -36,12 +35,11 @@ func TestImageStoreFlagTakesSettingsKeysAndCAFromTheCluster(t *testing.T) {
 	add := func(name string, spec v1alpha1.ImageStoreSpec) {
 		in.Add(t, &v1alpha1.ImageStore{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{"meta.helm.sh/release-namespace": own}}, Spec: spec})
 	}
-	closed := httptest.NewServer(nil)
-	closed.Close()
+	closed := "http://" + lab.ReserveAddress(t)
 	add("bucket", v1alpha1.ImageStoreSpec{S3: &v1alpha1.S3Store{Bucket: bucket, Prefix: "prod", Endpoint: endpoint, Region: "eu-west-1", SecretName: "keys"}})
-	add("inside", v1alpha1.ImageStoreSpec{S3: &v1alpha1.S3Store{Bucket: bucket, Prefix: "prod", Endpoint: closed.URL, SecretName: "keys"}})
+	add("inside", v1alpha1.ImageStoreSpec{S3: &v1alpha1.S3Store{Bucket: bucket, Prefix: "prod", Endpoint: closed, SecretName: "keys"}})
 	add("role", v1alpha1.ImageStoreSpec{S3: &v1alpha1.S3Store{Bucket: bucket, Prefix: "prod", Endpoint: objectStore(t).Endpoint, Identity: "WebIdentity"}})
-	add("azure", v1alpha1.ImageStoreSpec{Azure: &v1alpha1.AzureStore{Account: "acme", Container: "images", Endpoint: closed.URL, SecretName: "keys"}})
+	add("azure", v1alpha1.ImageStoreSpec{Azure: &v1alpha1.AzureStore{Account: "acme", Container: "images", Endpoint: closed, SecretName: "keys"}})
 	in.Add(t,
 		&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: own, Name: "keys"}, StringData: map[string]string{"AWS_ACCESS_KEY_ID": lab.AccessKey + "\n", "AWS_SECRET_ACCESS_KEY": lab.SecretKey}},
 		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: own, Name: "imagevault-trusted-ca"}, Data: map[string]string{"ca.crt": string(ca)}})
@@ -79,7 +77,7 @@ func TestImageStoreFlagTakesSettingsKeysAndCAFromTheCluster(t *testing.T) {
 	fails("kubectl port-forward to that Service, and give the local address in --s3-endpoint", "--imagestore", "inside")
 	lists("--imagestore", "inside", "--s3-endpoint", objectStore(t).Endpoint)
 
-	t.Setenv("AWS_ENDPOINT_URL", closed.URL)
+	t.Setenv("AWS_ENDPOINT_URL", closed)
 	t.Setenv("AWS_ACCESS_KEY_ID", lab.AccessKey)
 	t.Setenv("AWS_SECRET_ACCESS_KEY", "meant for another service")
 	lists("--imagestore", "bucket")

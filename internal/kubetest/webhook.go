@@ -3,7 +3,6 @@ package kubetest
 import (
 	"context"
 	"crypto/tls"
-	"net"
 	"strings"
 	"sync"
 	"testing"
@@ -31,7 +30,7 @@ type Webhook struct {
 // NewWebhook makes what the chart would: the Service, and the empty configurations.
 func (s *Server) NewWebhook(t testing.TB, namespace string) *Webhook {
 	certificate := lab.NewCertificate(t, kube.Name+"."+namespace+".svc")
-	w := &Webhook{Port: freePort(t), Certificate: certificate.KeyPair(t), bundle: certificate.PEM}
+	w := &Webhook{Port: lab.ReservePort(t), Certificate: certificate.KeyPair(t), bundle: certificate.PEM}
 
 	ours := metav1.ObjectMeta{Name: kube.Name}
 	validating, mutating := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: ours}, &admissionv1.MutatingWebhookConfiguration{ObjectMeta: ours}
@@ -48,14 +47,7 @@ func (s *Server) NewWebhook(t testing.TB, namespace string) *Webhook {
 
 // AtAnotherPort returns an endpoint for a replica that the API server does not call.
 func (w *Webhook) AtAnotherPort(t testing.TB) *Webhook {
-	return &Webhook{Port: freePort(t), Certificate: w.Certificate, bundle: w.bundle}
-}
-
-func freePort(t testing.TB) int32 {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	defer listener.Close()
-	return int32(listener.Addr().(*net.TCPAddr).Port)
+	return &Webhook{Port: lab.ReservePort(t), Certificate: w.Certificate, bundle: w.bundle}
 }
 
 // CABundle returns what the API server must trust.

@@ -13,15 +13,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-)
 
-// closedPort refuses connections.
-func closedPort(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	require.NoError(t, listener.Close())
-	return listener.Addr().String()
-}
+	"github.com/imagevault/imagevault/test/lab"
+)
 
 // pullThrough sends one request through a new proxy, and returns the answer and all that the proxy logged.
 func pullThrough(t *testing.T, to Upstream) (status int, body, logged string) {
@@ -55,8 +49,8 @@ func TestEitherTheAddressOrTheNameIsEnough(t *testing.T) {
 	defer serve.Close()
 	works := serve.Listener.Addr().String()
 	for name, to := range map[string]Upstream{
-		"the name fails":       {Address: works, Name: closedPort(t)},
-		"the address is stale": {Address: closedPort(t), Name: works},
+		"the name fails":       {Address: works, Name: lab.ReserveAddress(t)},
+		"the address is stale": {Address: lab.ReserveAddress(t), Name: works},
 		"there is only a name": {Name: works},
 	} {
 		status, body, _ := pullThrough(t, to)
@@ -66,7 +60,7 @@ func TestEitherTheAddressOrTheNameIsEnough(t *testing.T) {
 }
 
 func TestAFailureIsLoggedWithoutTheTicket(t *testing.T) {
-	status, _, logged := pullThrough(t, Upstream{Name: closedPort(t)})
+	status, _, logged := pullThrough(t, Upstream{Name: lab.ReserveAddress(t)})
 	assert.Equal(t, http.StatusBadGateway, status)
 	assert.Contains(t, logged, "connection refused")
 	assert.NotContains(t, logged, "a-ticket")

@@ -90,8 +90,7 @@ func TestPullOutlastsARestartOfTheBucket(t *testing.T) {
 	t.Parallel()
 	endpoint, err := url.Parse(minio(t).Endpoint)
 	require.NoError(t, err)
-	// On 127.0.0.1, another test's server could take the port while it is closed.
-	own, err := net.Listen("tcp", "127.0.0.77:0")
+	own, err := net.Listen("tcp", lab.ReserveAddress(t))
 	require.NoError(t, err)
 	front := &httptest.Server{Listener: own, Config: &http.Server{Handler: httputil.NewSingleHostReverseProxy(endpoint)}}
 	front.Start()

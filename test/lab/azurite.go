@@ -6,6 +6,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
+	"fmt"
 	"net"
 	"net/http"
 	"os"
@@ -57,8 +58,7 @@ func trusting(roots *x509.CertPool) *http.Transport {
 
 func startAzurite(t T, scheme, host string, client *http.Client, flags ...string) *Azurite {
 	t.Helper()
-	_, port, err := net.SplitHostPort(freeAddress(t))
-	must(t, err)
+	port := fmt.Sprint(ReservePort(t))
 	cmd := exec.Command(Tool(t, "azurite-blob"), "--blobHost", host, "--blobPort", port, "--location", t.TempDir(),
 		"--skipApiVersionCheck", "--disableTelemetry", "--disableProductStyleUrl", "--silent")
 	cmd.Args = append(cmd.Args, flags...)

@@ -39,7 +39,7 @@ type MinIO struct {
 // StartMinIO starts a MinIO with no buckets.
 func StartMinIO(t T) *MinIO {
 	t.Helper()
-	program, address := Tool(t, "minio"), freeAddress(t)
+	program, address := Tool(t, "minio"), ReserveAddress(t)
 	cmd := exec.Command(program, "server", "--quiet", "--address", address, t.TempDir())
 	cmd.Env = []string{
 		"HOME=" + t.TempDir(), "MINIO_ROOT_USER=" + AccessKey, "MINIO_ROOT_PASSWORD=" + SecretKey,

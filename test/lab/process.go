@@ -12,15 +12,6 @@ import (
 
 const startTimeout = 2 * time.Minute
 
-// freeAddress returns a loopback address on which nothing listens.
-func freeAddress(t T) string {
-	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	must(t, listener.Close())
-	return listener.Addr().String()
-}
-
 // serve starts cmd, waits until readyURL answers 200, and returns a function that kills it.
 func serve(t T, cmd *exec.Cmd, readyURL string) (stop func()) {
 	t.Helper()

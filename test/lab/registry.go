@@ -55,7 +55,7 @@ func readOnly(driver string, settings object) object {
 
 func startRegistry(t T, storage object) *Registry {
 	t.Helper()
-	program, host := Tool(t, "docker-registry"), freeAddress(t)
+	program, host := Tool(t, "docker-registry"), ReserveAddress(t)
 	config, err := json.Marshal(object{"version": "0.1", "storage": storage, "http": object{"addr": host}})
 	must(t, err)
 	path := filepath.Join(t.TempDir(), "config.yaml")

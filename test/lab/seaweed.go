@@ -34,7 +34,7 @@ func StartSeaweedFS(t T) *SeaweedFS {
 		"-master.port", "-master.port.grpc", "-volume.port", "-volume.port.grpc",
 		"-filer.port", "-filer.port.grpc", "-s3.port.grpc", "-s3.port", // the last is the endpoint
 	} {
-		address = freeAddress(t)
+		address = ReserveAddress(t)
 		_, port, err := net.SplitHostPort(address)
 		must(t, err)
 		cmd.Args = append(cmd.Args, flag, port)

@@ -197,8 +197,7 @@ func TestKeysThatCannotDeleteNameTheFix(t *testing.T) {
 }
 
 func TestS3FaultsAreNamed(t *testing.T) {
-	closed, untrusted := httptest.NewServer(nil), httptest.NewTLSServer(nil)
-	closed.Close()
+	closed, untrusted := "http://"+lab.ReserveAddress(t), httptest.NewTLSServer(nil)
 	t.Cleanup(untrusted.Close)
 	for name, c := range map[string]struct {
 		change func(*backend.S3)
@@ -209,7 +208,7 @@ func TestS3FaultsAreNamed(t *testing.T) {
 		"half a key":      {func(c *backend.S3) { c.SecretAccessKey = "" }, backend.InvalidSecretKey},
 		"no keys":         {func(c *backend.S3) { c.AccessKeyID, c.SecretAccessKey = "", "" }, backend.AccessDenied},
 		"missing bucket":  {func(c *backend.S3) { c.Bucket = "missing" }, backend.BucketNotFound},
-		"closed port":     {func(c *backend.S3) { c.Endpoint = closed.URL }, backend.Unreachable},
+		"closed port":     {func(c *backend.S3) { c.Endpoint = closed }, backend.Unreachable},
 		"unknown CA":      {func(c *backend.S3) { c.Endpoint = untrusted.URL }, backend.Untrusted},
 		"escaping prefix": {func(c *backend.S3) { c.Prefix = "a/../b" }, backend.InvalidSettings},
 		"keys in the URL": {func(c *backend.S3) { c.Endpoint = "http://u:" + lab.SecretKey + "@127.0.0.1:1" }, backend.InvalidSettings},
